@@ -1,0 +1,1 @@
+//! Who is in an oxshmem job, and small exchanges among them.

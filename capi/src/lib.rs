@@ -1,0 +1,1 @@
+//! The OpenSHMEM C library of oxshmem.

@@ -1,0 +1,1 @@
+//! The oxshmem command, also known as oshrun, oshcc and oshc++.

@@ -1,0 +1,1 @@
+//! OpenSHMEM for CPUs and GPUs.

@@ -1,0 +1,1 @@
+//! System calls and run-time loaded libraries for oxshmem.
