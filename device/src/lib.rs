@@ -1,0 +1,21 @@
+//! What the host needs to know of `shmem_device.h`: its text, its records, and the launch shape of its grid routines.
+
+mod records;
+
+pub use records::*;
+
+macro_rules! headers {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../", $name)))),*] };
+}
+
+/// Every header, as the name by which it is included and its text, for a run-time compiler. They need C++17.
+pub const HEADERS: &[(&str, &str)] = headers!["shmem_device/records.h"];
+
+/// The blocks, and the threads in each, for a routine of `shmem_device/stream.h` in which this PE writes `bytes`.
+pub fn launch_shape(bytes: usize, max_blocks: u32) -> (u32, u32) {
+    const MAX_THREADS: usize = 512;
+    const BYTES_PER_BLOCK: usize = 32 << 10;
+    let blocks = bytes.div_ceil(BYTES_PER_BLOCK).min(max_blocks as usize).max(1);
+    let threads = bytes.div_ceil(8).next_multiple_of(64).clamp(64, MAX_THREADS);
+    (blocks as u32, threads as u32)
+}
