@@ -1,0 +1,105 @@
+//! Host memory that a GPU can reach: pinning it, and telling what kind of memory an address is in.
+
+use std::ffi::c_uint;
+
+use memmap2::{Advice, MmapMut};
+
+use super::library::output;
+use super::table::{self, Handle};
+use super::{Context, Error, Result};
+use crate::numa;
+
+/// Where an address lies, as far as the driver knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// Ordinary host memory, which a GPU cannot reach.
+    Pageable,
+    /// Pinned host memory.
+    Pinned,
+    /// A GPU's memory, or managed memory.
+    Device,
+}
+
+impl Context {
+    /// What kind of memory `address` is in.
+    pub fn memory_kind(self, address: usize) -> Result<MemoryKind> {
+        let found = self.with(|api| {
+            // SAFETY: this attribute is an `unsigned`, and any address may be asked about.
+            output(|kind: &mut c_uint| unsafe {
+                api.pointer_attribute((&raw mut *kind).cast(), table::POINTER_TYPE, address as Handle)
+            })
+        });
+        match found {
+            Ok(0) | Err(Error::Call { code: table::INVALID_VALUE, .. }) => Ok(MemoryKind::Pageable),
+            Ok(table::MEMORY_HOST) => Ok(MemoryKind::Pinned),
+            Ok(_) => Ok(MemoryKind::Device),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Existing host memory, pinned until this is dropped.
+pub struct Registration {
+    context: Context,
+    address: usize,
+}
+
+impl Registration {
+    /// Pins `len` bytes at `address`.
+    ///
+    /// # Safety
+    /// They must stay mapped for as long as the result lives.
+    pub unsafe fn new(context: Context, address: usize, len: usize) -> Result<Self> {
+        let flags = table::REGISTER_PORTABLE | table::REGISTER_MAPPED;
+        // SAFETY: the caller keeps the range mapped.
+        context.with(|api| unsafe { api.host_register(address as Handle, len, flags) })?;
+        Ok(Self { context, address })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: we registered this address.
+        self.context.release(|api| unsafe { api.host_unregister(self.address as Handle) });
+    }
+}
+
+/// Zeroed, pinned host memory.
+pub struct Pinned {
+    // Before `memory`, so that it is unpinned before it is unmapped.
+    _registration: Registration,
+    memory: MmapMut,
+    on_device: usize,
+}
+
+impl Pinned {
+    /// Allocates `len` bytes, on the NUMA node `node` if one is named.
+    pub fn new(context: Context, len: usize, node: Option<usize>) -> Result<Self> {
+        let failed = |cause: std::io::Error| Error::HostMemory { len, cause: cause.to_string() };
+        let mut memory = MmapMut::map_anon(len).map_err(failed)?;
+        if let Some(node) = node {
+            numa::prefer_node(&mut memory, node).map_err(failed)?;
+        }
+        // Only a hint: huge pages pin faster, and a kernel without them refuses it.
+        _ = memory.advise(Advice::HugePage);
+        // Otherwise a write after a fork could move this process to a copy of the page that the GPU uses.
+        memory.advise(Advice::DontFork).map_err(failed)?;
+        let address = memory.as_mut_ptr();
+        // SAFETY: the mapping outlives the registration, and the out-parameter is valid.
+        unsafe {
+            let registration = Registration::new(context, address as usize, len)?;
+            let on_device = context.with(|api| output(|device| api.host_on_device(device, address.cast(), 0)))?;
+            Ok(Self { _registration: registration, memory, on_device: on_device as usize })
+        }
+    }
+
+    /// Its address on the host.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.memory.as_ptr().cast_mut()
+    }
+
+    /// Its address in kernels.
+    pub fn on_device(&self) -> usize {
+        self.on_device
+    }
+}
