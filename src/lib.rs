@@ -1,1 +1,3 @@
 //! OpenSHMEM for CPUs and GPUs.
+
+pub mod testing;

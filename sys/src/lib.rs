@@ -1,7 +1,10 @@
 //! System calls and run-time loaded libraries for oxshmem.
 
+pub mod descriptors;
 pub mod gpu;
 pub mod numa;
+pub mod process;
 mod skip;
+pub mod spawn;
 
 pub use skip::skip;

@@ -1,0 +1,41 @@
+//! What can go wrong while PEs find each other.
+
+use std::io;
+
+use nix::errno::Errno;
+
+/// The result of a bootstrap call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a PE could not join its job, or an exchange failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it means")]
+pub enum Error {
+    #[error("cannot join the job that {launcher} started: {cause}")]
+    Join { launcher: &'static str, cause: String },
+    #[error("lost PE {pe}: {cause}")]
+    Lost { pe: usize, cause: io::Error },
+    #[error("PE {pe} is in a different exchange. All PEs must make the same collective calls in the same order.")]
+    Mismatch { pe: usize },
+    #[error("{0}")]
+    Argument(String),
+    #[error("a forked child of a PE is not a PE, and cannot communicate")]
+    Forked,
+    #[error("cannot encode or decode a message ({0}). All PEs must use the same version of oxshmem.")]
+    Encoding(#[from] postcard::Error),
+    #[error("cannot {action}: {cause}{}", remedy(cause))]
+    System { action: &'static str, cause: io::Error },
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EMFILE | Errno::ETOOMANYREFS) => ". Raise the limit on open files (ulimit -n).",
+        _ => "",
+    }
+}
+
+/// For `map_err`: names the action that a system call was part of.
+pub(crate) fn cannot<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Error {
+    move |cause| Error::System { action, cause: cause.into() }
+}

@@ -1,0 +1,93 @@
+//! The PE's side of its connection to `oshrun`.
+
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use oxshmem_sys::process::spawn_helper;
+use socket2::{Domain, Socket, Type};
+
+use crate::control::{self, Order, Report, Ticket};
+use crate::error::{Error, Result, cannot};
+use crate::mesh::{self, Mesh};
+use crate::{Bootstrap, Launcher, ending};
+
+pub(crate) struct Link {
+    ticket: Ticket,
+    socket: Socket,
+    /// Holding the PE's address is what makes this process the PE.
+    listener: Socket,
+    pid: u32,
+    joined: AtomicBool,
+}
+
+/// The connection to `oshrun`, opened on first use. `None` if this process is not one of its PEs.
+pub(crate) fn link() -> Result<Option<&'static Link>> {
+    static LINK: OnceLock<std::result::Result<Option<Link>, String>> = OnceLock::new();
+    match LINK.get_or_init(Link::open) {
+        Ok(link) => Ok(link.as_ref().filter(|link| link.pid == std::process::id())),
+        Err(cause) => Err(unjoinable(cause)),
+    }
+}
+
+fn unjoinable(cause: impl ToString) -> Error {
+    Error::Join { launcher: "oshrun", cause: cause.to_string() }
+}
+
+impl Link {
+    fn open() -> std::result::Result<Option<Self>, String> {
+        let Some(ticket) = Ticket::from_env()? else { return Ok(None) };
+        let connect = || {
+            let listener = match mesh::listen_locally(&ticket.secret, ticket.rank) {
+                // The PE lives, so this is a program that it started, and the ticket is merely inherited.
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(None),
+                other => other?,
+            };
+            let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
+            control::uninterrupted(|| socket.connect(&control::address(&ticket.secret)))?;
+            control::send(&socket, &ticket.hello())?;
+            Ok(Some(Self { ticket, socket, listener, pid: std::process::id(), joined: AtomicBool::new(false) }))
+        };
+        connect().map_err(|error: io::Error| match error.kind() {
+            io::ErrorKind::ConnectionRefused => "it has ended, or runs on another host or network namespace".into(),
+            _ => error.to_string(),
+        })
+    }
+
+    pub(crate) fn join(&'static self) -> Result<Bootstrap> {
+        // Relaxed: the flag guards no data.
+        if self.joined.swap(true, Ordering::Relaxed) {
+            return Err(unjoinable("this process has joined it already"));
+        }
+        self.report(&Report::Ready)?;
+        self.await_start();
+        // The start is ordered once, so this second wait ends only with the process.
+        spawn_helper("oxshmem-watch", || self.await_start()).map_err(cannot("start a thread"))?;
+
+        let Ticket { rank, secret, .. } = self.ticket;
+        let listener = self.listener.try_clone().map_err(cannot("listen for other PEs"))?;
+        let mesh = Mesh::new(rank, secret, vec![listener]);
+        Ok(Bootstrap { launcher: Some(self), ..Bootstrap::new(rank, self.ticket.node_table(), secret, Some(mesh)) })
+    }
+
+    /// Ends this process if the launcher orders that instead, or has died.
+    fn await_start(&self) {
+        if !matches!(control::receive(&self.socket), Ok(Order::Start)) {
+            ending::end_with_the_job();
+        }
+    }
+
+    pub(crate) fn report(&self, report: &Report) -> Result<()> {
+        control::send(&self.socket, report).map_err(cannot("reach oshrun"))
+    }
+}
+
+impl Launcher for Link {
+    fn enter(&self) -> Result<()> {
+        self.report(&Report::Enter)
+    }
+
+    fn leave(&self) -> Result<()> {
+        self.report(&Report::Leave)
+    }
+}

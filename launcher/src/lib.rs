@@ -1,1 +1,0 @@
-//! The oxshmem command, also known as oshrun, oshcc and oshc++.

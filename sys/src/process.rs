@@ -1,0 +1,46 @@
+//! This process as a whole: its helper threads, its C streams and its end.
+
+use std::{io, ptr, thread};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+/// Bytes from the kernel's generator, fit for secrets.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    // SAFETY: the call writes at most `N` bytes, which `bytes` holds.
+    Errno::result(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), N) })?;
+    Ok(bytes)
+}
+
+/// Starts a thread with every signal blocked, so that the application's signals still reach its own threads.
+pub fn spawn_helper<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<thread::JoinHandle<T>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = thread::Builder::new().name(name.into()).spawn(body);
+    mask.thread_set_mask()?;
+    thread
+}
+
+/// Flushes C's `stdout`, waiting for its lock.
+pub fn flush_c_stdout() {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library keeps its standard streams allocated, even once closed, and locks them itself.
+    unsafe { libc::fflush(stdout) };
+}
+
+/// Flushes every C stream, waiting for each one's lock: a thread blocked in a read holds its stream's.
+pub fn flush_c_streams() {
+    // SAFETY: a null stream is defined to mean all of them.
+    unsafe { libc::fflush(ptr::null_mut()) };
+}
+
+/// Ends the process at once, without exit handlers or destructors.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no precondition.
+    unsafe { libc::_exit(status) }
+}
