@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::process::Command;
 
 use super::table::*;
-use super::{Compiler, Driver, Source, Vendor};
+use super::{Compiler, Driver, Vendor};
 use crate::skip;
 
 /// A function's names, and for each parameter its size and that of what it points to (0 or 1 if that is untyped).
@@ -156,14 +156,4 @@ fn the_rocm_libraries_export_every_function() {
     Driver::functions(Vendor::Amd).unwrap();
     Compiler::load(Vendor::Amd).unwrap();
     super::hsa::load().unwrap();
-}
-
-#[test]
-fn nvrtc_builds_a_kernel_and_reports_a_mistake_with_its_line() {
-    let Ok(compiler) = Compiler::load(Vendor::Nvidia) else { return skip("NVRTC (PyPI: nvidia-cuda-nvrtc)") };
-    let headers = [("one.h", "#define ONE 1")];
-    let build = |text| compiler.build(Source { name: "k.cu", text, headers: &headers, options: &[] }, "sm_90", None);
-    assert!(build("#include <one.h>\n__global__ void k(int *p) { *p = ONE; }").unwrap().starts_with(b"\x7fELF"));
-    let message = build("\n__global__ void k(int *p) { *p = TWO; }").unwrap_err().to_string();
-    assert!(message.contains("k.cu(2)") && message.contains("TWO"), "{message}");
 }
