@@ -30,13 +30,19 @@ use serde::{Deserialize, Serialize};
 use capture::Capture;
 use replay::{Record, Turn};
 
-#[doc(inline)]
-pub use oxshmem_sys::skip;
-
 /// Runs `body` on `n_pes` PEs, and panics unless all succeed within a minute. See [`Job`] for more choices.
 #[track_caller]
 pub fn launch(n_pes: usize, body: impl FnOnce()) {
     Job::new(n_pes).run(body);
+}
+
+/// Says that a test of `what` cannot run without `package`. The test should then return.
+///
+/// # Panics
+///
+/// If `OXSHMEM_TEST_NO_SKIP` is set, as it is where everything should be installed.
+pub fn skip(what: &str, package: &str) {
+    oxshmem_sys::skip(&format!("{package}, to test {what}"));
 }
 
 /// How a job ended, and what it printed.
