@@ -77,6 +77,11 @@ impl Bootstrap {
         &self.nodes
     }
 
+    /// Whether all PEs share a network namespace, as simulated nodes do. Loopback is then all that they need.
+    pub fn one_host(&self) -> bool {
+        self.mesh.as_ref().is_none_or(Mesh::is_local)
+    }
+
     /// Random bytes known to this job's PEs alone. See [`proof`].
     pub fn secret(&self) -> [u8; 32] {
         self.secret

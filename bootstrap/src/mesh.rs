@@ -61,6 +61,10 @@ impl Mesh {
         Self { rank, secret, listeners, strangers: VecDeque::new(), incoming: HashMap::new(), outgoing: HashMap::new() }
     }
 
+    pub fn is_local(&self) -> bool {
+        self.listeners.len() == 1
+    }
+
     /// Sends and receives at once, so that messages larger than a socket's buffer cannot deadlock a ring of PEs.
     pub fn exchange(&mut self, step: &Step, bytes: &[u8], fds: &[BorrowedFd]) -> Result<Frame> {
         let &Step { to, from, label } = step;

@@ -2,6 +2,7 @@
 
 pub mod descriptors;
 pub mod gpu;
+pub mod interfaces;
 pub mod numa;
 pub mod process;
 mod skip;
