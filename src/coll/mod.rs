@@ -1,0 +1,246 @@
+//! A team's collectives: each checks its arguments, names its call, and runs the algorithm.
+//!
+//! All members make the same calls in the same order. Buffers are symmetric, and may be at different offsets on each.
+
+mod node;
+mod reducer;
+mod split;
+
+pub use reducer::{And, Fold, Max, Min, Or, Prod, Reducer, Reduction, Sum, Xor};
+
+use crate::error::{Error, Result};
+use crate::mem::Strides;
+use crate::route::Target;
+use crate::segment::Operand;
+use crate::team::{Call, Entered, Kind, PAYLOAD, Team};
+
+/// Whether a member's own element counts in its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scan {
+    /// It does.
+    Inclusive,
+    /// It does not; the first member gets zeros.
+    Exclusive,
+}
+
+impl Team {
+    /// Blocks until every member has called it. Stores made before it are visible after it.
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        self.sync_as(Call::new(Kind::Sync, 0))
+    }
+
+    /// Completes this PE's operations, then syncs.
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.barrier_as(Call::new(Kind::Sync, 0))
+    }
+
+    /// Copies `len` bytes from `source` on `root` to `dest` on the other members, and with `to_root` on the root too.
+    ///
+    /// # Safety
+    /// No Rust reference covers `dest`.
+    pub unsafe fn broadcast(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        root: usize,
+        to_root: bool,
+    ) -> Result<()> {
+        if root >= self.n_pes() {
+            return Err(Error::PeOutOfRange { role: "root PE", pe: root, group: "team", size: self.n_pes() });
+        }
+        let is_root = root == self.my_pe();
+        if is_root {
+            self.check(Operand::source(source, len))?;
+        }
+        let dest = if is_root && !to_root {
+            std::ptr::null_mut()
+        } else {
+            self.check(Operand::dest(dest, len)).map(|()| dest)?
+        };
+        let call = Call { root: root as u32, ..Call::new(Kind::Broadcast, len) };
+        // SAFETY: checked above.
+        unsafe { self.enter()?.node.broadcast(call, dest, source, len, root) }
+    }
+
+    /// Combines the members' `count` elements at `source` into every `dest`, which may be `source`.
+    ///
+    /// # Safety
+    /// No Rust reference covers `dest`.
+    pub unsafe fn reduce(&self, reducer: &Reducer, dest: *mut u8, source: *const u8, count: usize) -> Result<()> {
+        let (call, len) = self.check_combining(Kind::Reduce, reducer, dest, source, count)?;
+        // SAFETY: checked above.
+        unsafe { self.enter()?.node.reduce(call, reducer, dest, source, len) }
+    }
+
+    /// Combines the members' `values`, which are in private memory, in place.
+    ///
+    /// # Panics
+    /// If they have more than 256 bytes.
+    pub fn reduce_values<T: bytemuck::Pod, O: Reduction<T>>(&self, values: &mut [T]) -> Result<()> {
+        let reducer = O::reducer();
+        let call = Call { operation: reducer.operation, ..Call::new(Kind::Reduce, size_of_val(values)) };
+        self.enter()?.reduce_values(call, &reducer, bytemuck::cast_slice_mut(values))
+    }
+
+    /// Gives each member the sum of the `count` elements at `source` on the members before it. `dest` may be `source`.
+    ///
+    /// # Safety
+    /// No Rust reference covers `dest`.
+    pub unsafe fn scan(
+        &self,
+        reducer: &Reducer,
+        scan: Scan,
+        dest: *mut u8,
+        source: *const u8,
+        count: usize,
+    ) -> Result<()> {
+        let kind = if scan == Scan::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
+        let (call, len) = self.check_combining(kind, reducer, dest, source, count)?;
+        // SAFETY: checked above.
+        unsafe { self.enter()?.node.scan(call, reducer, scan, dest, source, len) }
+    }
+
+    /// Concatenates the members' sources, each of its own `len`, in every `dest`, and returns the total. It is an error
+    /// if that exceeds `room`.
+    ///
+    /// # Safety
+    /// No Rust reference covers as much of `dest` as is written.
+    pub unsafe fn collect(&self, dest: *mut u8, room: usize, source: *const u8, len: usize) -> Result<usize> {
+        // SAFETY: the caller's.
+        unsafe { self.concatenate(Call::new(Kind::Collect, 0), dest, room, source, len) }
+    }
+
+    /// Concatenates the members' `len` bytes at `source` in every `dest`.
+    ///
+    /// # Safety
+    /// No Rust reference covers `dest`.
+    pub unsafe fn fcollect(&self, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe { self.concatenate(Call::new(Kind::Fcollect, len), dest, usize::MAX, source, len) }.map(drop)
+    }
+
+    /// Sends piece `j` of each member `i`'s `source` to piece `i` of member `j`'s `dest`. A piece has `len` bytes.
+    ///
+    /// # Safety
+    /// No Rust reference covers `dest`.
+    pub unsafe fn alltoall(&self, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe { self.alltoalls(dest, source, &Strides::of_elements(1, 1, 1, 1, len)?) }
+    }
+
+    /// The same for pieces of the shape `piece`, which follow each other at its strides.
+    ///
+    /// # Safety
+    /// No Rust reference covers a block of `dest`.
+    pub unsafe fn alltoalls(&self, dest: *mut u8, source: *const u8, piece: &Strides) -> Result<()> {
+        if !piece.is_empty() && piece.dest.min(piece.source) < piece.block as isize {
+            return Err(Error::Invalid("both strides must be at least 1".into()));
+        }
+        let whole = Strides { count: piece.count.checked_mul(self.n_pes()).ok_or_else(Error::overflow)?, ..*piece };
+        let (dest_len, source_len) = (whole.span(whole.dest)?.len(), whole.span(whole.source)?.len());
+        self.check_apart(
+            Operand::dest(dest, dest_len),
+            Operand::source(source, source_len),
+            piece.block as isize == piece.dest.min(piece.source),
+        )?;
+        // The source's stride takes the place of a root: members that disagreed on it would misread each other.
+        let stride = if piece.is_empty() || piece.source == piece.block as isize { 0 } else { piece.source as u32 };
+        let call = Call { root: stride, ..Call::new(Kind::Alltoall, piece.count * piece.block) };
+        // SAFETY: checked above.
+        unsafe { self.enter()?.node.alltoall(call, dest, source, source_len, piece) }
+    }
+
+    #[inline]
+    pub(crate) fn sync_as(&self, call: Call) -> Result<()> {
+        self.enter()?.node.sync(call)
+    }
+
+    #[inline]
+    pub(crate) fn barrier_as(&self, call: Call) -> Result<()> {
+        self.complete_transport()?;
+        self.sync_as(call)
+    }
+
+    /// A barrier that gives every member the largest of each of their `values`.
+    pub(crate) fn agree<const N: usize>(&self, call: Call, values: [usize; N]) -> Result<[usize; N]> {
+        self.complete_transport()?;
+        self.enter()?.agree(call, values)
+    }
+
+    /// The quiet that precedes a sync. The sync itself publishes this PE's stores.
+    #[inline]
+    fn complete_transport(&self) -> Result<()> {
+        self.routes().network().map_or(Ok(()), |network| network.quiet())
+    }
+
+    unsafe fn concatenate(
+        &self,
+        call: Call,
+        dest: *mut u8,
+        room: usize,
+        source: *const u8,
+        len: usize,
+    ) -> Result<usize> {
+        self.check(Operand::source(source, len))?;
+        let check_room = |dest: Operand| match dest.len <= room {
+            true => self.check(dest),
+            false => Err(Error::Invalid(format!("the PEs sent {} bytes, but dest has only {room}", dest.len))),
+        };
+        // SAFETY: `source` is checked, and `dest` will be.
+        unsafe { self.enter()?.node.collect(call, dest, check_room, source, len) }
+    }
+
+    #[inline]
+    fn check_combining(
+        &self,
+        kind: Kind,
+        reducer: &Reducer,
+        dest: *mut u8,
+        source: *const u8,
+        count: usize,
+    ) -> Result<(Call, usize)> {
+        let len = count.checked_mul(reducer.size()).ok_or_else(Error::overflow)?;
+        self.check_apart(Operand::dest(dest, len), Operand::source(source, len), dest.cast_const() != source)?;
+        Ok((Call { operation: reducer.operation, ..Call::new(kind, len) }, len))
+    }
+
+    /// Checks both buffers, and with `apart` that they do not overlap.
+    #[inline]
+    fn check_apart(&self, dest: Operand, source: Operand, apart: bool) -> Result<()> {
+        self.check(dest)?;
+        self.check(source)?;
+        match apart && dest.address < source.address + source.len && source.address < dest.address + dest.len {
+            true => Err(Error::Invalid(format!("dest {:#x} overlaps source {:#x}", dest.address, source.address))),
+            false => Ok(()),
+        }
+    }
+
+    /// Checks that one of this PE's buffers is empty, or symmetric host memory.
+    #[inline]
+    fn check(&self, buffer: Operand) -> Result<()> {
+        let routes = self.routes();
+        match (buffer.len > 0).then(|| routes.resolve(buffer, routes.me)).transpose()? {
+            Some(Target::Far(..)) => Err(Error::Invalid(format!("{} is not in host memory", buffer.name))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Entered<'_> {
+    fn reduce_values(&mut self, call: Call, reducer: &Reducer, values: &mut [u8]) -> Result<()> {
+        const LIMIT: usize = 256;
+        const _: () = assert!(LIMIT <= PAYLOAD);
+        assert!(values.len() <= LIMIT, "at most {LIMIT} bytes can be reduced outside symmetric memory");
+        let (start, len) = (values.as_mut_ptr(), values.len());
+        // SAFETY: `values` is small enough to travel in a post.
+        unsafe { self.node.reduce(call, reducer, start, start, len) }
+    }
+
+    fn agree<const N: usize>(&mut self, call: Call, mut values: [usize; N]) -> Result<[usize; N]> {
+        self.reduce_values(call, &Reducer::of::<usize, Max>(), bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+}

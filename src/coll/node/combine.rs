@@ -1,0 +1,123 @@
+//! Reductions and scans on a node.
+//!
+//! Elements are always combined in the members' order, so a floating-point result has the same bits on every member and
+//! in every run. Large arrays are cut into a share for each member, who reads that share of every source and writes it
+//! to every destination. Nobody else touches the share, so `dest` may be `source`.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::is_small;
+use crate::coll::{Reducer, Scan};
+use crate::error::Result;
+use crate::mem::{self, CACHE_LINE};
+use crate::team::{Call, Node};
+
+/// Partial results stay in the first-level cache, beside the lines that stream through it.
+const TILE: usize = 8192;
+
+#[repr(C, align(64))]
+struct Tile(MaybeUninit<[u8; TILE]>);
+
+impl Node {
+    /// Combines the members' `len` bytes of elements into every `dest`.
+    pub(in crate::coll) unsafe fn reduce(
+        &mut self,
+        call: Call,
+        reducer: &Reducer,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+    ) -> Result<()> {
+        let size = self.pes().len();
+        // SAFETY: the caller's buffers, the posts, and this member's share of the others' buffers, which they keep
+        // until the second step.
+        unsafe {
+            self.offer(call, dest, source, len)?;
+            self.wait_for_all()?;
+            if is_small(len) {
+                return fold_members(reducer, dest, len, size, |member| self.source_of(member));
+            }
+            let mut scratch = Tile(MaybeUninit::uninit());
+            // The first fold reads members 0 and 1; a later member's own source would be overwritten before its turn.
+            let overwrites_source = dest.cast_const() == source && self.me() > 1;
+            for tile in self.tiles(len) {
+                let result = if overwrites_source { scratch.0.as_mut_ptr().cast() } else { dest.add(tile.start) };
+                fold_members(reducer, result, tile.len(), size, |member| Ok(self.source_of(member)?.add(tile.start)))?;
+                for member in self.in_turn().skip(usize::from(!overwrites_source)) {
+                    mem::copy(self.dest_of(member)?.add(tile.start), result, tile.len());
+                }
+            }
+        }
+        self.sync(call)
+    }
+
+    /// Gives each member the combination of the sources before its own, with or without that.
+    pub(in crate::coll) unsafe fn scan(
+        &mut self,
+        call: Call,
+        reducer: &Reducer,
+        scan: Scan,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+    ) -> Result<()> {
+        // SAFETY: as in `reduce`.
+        unsafe {
+            self.offer(call, dest, source, len)?;
+            if is_small(len) {
+                let count = self.me() + usize::from(scan == Scan::Inclusive);
+                return fold_members(reducer, dest, len, count, |member| self.source_of(member));
+            }
+            self.wait_for_all()?;
+            let mut scratch = [Tile(MaybeUninit::uninit()), Tile(MaybeUninit::uninit())];
+            let [mut before, mut after] = scratch.each_mut().map(|tile| tile.0.as_mut_ptr().cast::<u8>());
+            for tile in self.tiles(len) {
+                before.write_bytes(0, tile.len());
+                for member in 0..self.pes().len() {
+                    let source = self.source_of(member)?.add(tile.start);
+                    match member {
+                        // Not a sum with zero, which would turn -0.0 into 0.0.
+                        0 => mem::copy(after, source, tile.len()),
+                        _ => reducer.fold(after, before, source, tile.len()),
+                    }
+                    let result = if scan == Scan::Inclusive { after } else { before };
+                    mem::copy(self.dest_of(member)?.add(tile.start), result, tile.len());
+                    (before, after) = (after, before);
+                }
+            }
+        }
+        self.sync(call)
+    }
+
+    /// This member's share of `len` bytes, in tiles. Shares are whole cache lines, and so whole elements.
+    fn tiles(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let share = len.div_ceil(self.pes().len()).next_multiple_of(CACHE_LINE);
+        let end = len.min((self.me() + 1) * share);
+        (self.me() * share..end).step_by(TILE).map(move |start| start..end.min(start + TILE))
+    }
+}
+
+/// Combines the first `count` members' arrays into `result`. None at all give zeros.
+#[inline(always)]
+unsafe fn fold_members(
+    reducer: &Reducer,
+    result: *mut u8,
+    len: usize,
+    count: usize,
+    array: impl Fn(usize) -> Result<*const u8>,
+) -> Result<()> {
+    // SAFETY: the caller's arrays have `len` bytes.
+    unsafe {
+        match count {
+            _ if len == 0 => {}
+            0 => result.write_bytes(0, len),
+            1 => mem::copy(result, array(0)?, len),
+            _ => reducer.fold(result, array(0)?, array(1)?, len),
+        }
+        for member in 2..count {
+            reducer.fold(result, result, array(member)?, len);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Collectives among a team's members on one node.
+//!
+//! Data that fits in a post takes one step on the board. Anything larger takes two: the members post where their buffers
+//! are, work on each other's in place, and post again to say that they have finished.
+//!
+//! Every unsafe function here requires that its buffers are valid for the lengths that it uses, and that those which do
+//! not fit in a post are symmetric host memory.
+
+mod combine;
+mod exchange;
+
+use crate::error::{Error, Result};
+use crate::route::Target;
+use crate::segment::Operand;
+use crate::team::{Call, Node, PAYLOAD, Slot};
+
+/// A member's buffers, in the form that [`Segments::export`](crate::segment::Segments::export) gives. They need not be at
+/// the same offsets on all members.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Buffers {
+    dest: i64,
+    source: i64,
+}
+
+/// Whether `len` bytes travel in a post.
+#[inline]
+pub(super) fn is_small(len: usize) -> bool {
+    len <= PAYLOAD
+}
+
+impl Node {
+    /// Posts `len` and this member's source, if that is small; or else where its buffers are.
+    #[inline]
+    pub(super) unsafe fn offer(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+        if is_small(len) {
+            // SAFETY: the caller's source.
+            return unsafe { self.post(call, len, source, len) };
+        }
+        let segments = &self.waiter.segments;
+        let buffers = Buffers { dest: segments.export(dest as usize), source: segments.export(source as usize) };
+        // SAFETY: the bytes of `buffers`.
+        unsafe { self.post(call, len, (&raw const buffers).cast(), size_of::<Buffers>()) }
+    }
+
+    /// Waits for the source that `member` offers in this step. It has as many bytes as the post's note says.
+    #[inline]
+    pub(super) fn source_of(&self, member: usize) -> Result<*const u8> {
+        let post = self.read(member)?;
+        if is_small(post.note()) {
+            return Ok(post.payload());
+        }
+        let address = self.waiter.segments.import(buffers(post).source);
+        Ok(self.mapped(member, Operand::source(address as *const u8, post.note()))?)
+    }
+
+    /// The destination of `member`, which has offered a large source of the same length in this step.
+    #[inline]
+    pub(super) fn dest_of(&self, member: usize) -> Result<*mut u8> {
+        let post = self.read(member)?;
+        let address = self.waiter.segments.import(buffers(post).dest);
+        self.mapped(member, Operand::dest(address as *mut u8, post.note()))
+    }
+
+    #[inline]
+    fn mapped(&self, member: usize, operand: Operand) -> Result<*mut u8> {
+        let pe = self.pes()[member];
+        match self.waiter.resolve(operand, pe)? {
+            Target::Mapped(address) => Ok(address),
+            Target::Far(..) => Err(Error::Unreachable { pe }),
+        }
+    }
+
+    /// Every member, starting with this one, so that they do not all visit the same member at once.
+    #[inline]
+    pub(super) fn in_turn(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.me()..self.pes().len()).chain(0..self.me())
+    }
+}
+
+#[inline]
+fn buffers(post: &Slot) -> Buffers {
+    // SAFETY: a payload is aligned and large enough, and any bytes are `Buffers`.
+    unsafe { post.payload().cast::<Buffers>().read() }
+}

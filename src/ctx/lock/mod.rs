@@ -1,0 +1,101 @@
+//! Locks in a symmetric `long`.
+
+mod queue;
+
+use queue::Words;
+
+use super::Context;
+use crate::error::Result;
+use crate::mem::{Atomic, AtomicOp};
+use crate::segment::Operand;
+
+impl Context {
+    /// Takes the lock at the symmetric address `lock`, after the PEs that asked earlier.
+    ///
+    /// # Safety
+    /// `lock` was zero on every PE, and is used only through the lock routines of contexts on one team.
+    pub unsafe fn set_lock(&self, lock: *mut i64) -> Result<()> {
+        Lock::at(self, lock)?.lock()
+    }
+
+    /// Takes the lock if it is free, and says whether it did.
+    ///
+    /// # Safety
+    /// As for [`set_lock`](Self::set_lock).
+    pub unsafe fn test_lock(&self, lock: *mut i64) -> Result<bool> {
+        let taken = Lock::at(self, lock)?.try_lock()?;
+        if !taken {
+            self.routes.after_failed_test()?;
+        }
+        Ok(taken)
+    }
+
+    /// Completes this context's operations, and releases the lock.
+    ///
+    /// # Safety
+    /// As for [`set_lock`](Self::set_lock).
+    pub unsafe fn clear_lock(&self, lock: *mut i64) -> Result<()> {
+        let lock = Lock::at(self, lock)?;
+        // The release of the lock orders this PE's stores, so only a transport has anything to complete.
+        self.routes.network().map_or(Ok(()), |network| network.quiet())?;
+        lock.unlock()
+    }
+}
+
+/// The two halves of the `long`: the queue's tail, of which only the copy on the home PE is used, and this PE's link.
+struct Lock<'a> {
+    ctx: &'a Context,
+    tail: *mut u32,
+    link: *mut u32,
+    me: usize,
+    home: usize,
+}
+
+impl<'a> Lock<'a> {
+    #[inline]
+    fn at(ctx: &'a Context, lock: *mut i64) -> Result<Self> {
+        let operand = Operand::dest(lock.cast(), size_of::<i64>()).named("lock");
+        let offset = ctx.routes.segments.find(operand)?.map_or(0, |place| place.offset);
+        operand.check_aligned(align_of::<i64>())?;
+        // An array of locks is spread over the PEs.
+        let home = (offset / size_of::<i64>()) as u32 % ctx.members.size() as u32;
+        let tail = lock.cast::<u32>();
+        Ok(Self { ctx, tail, link: tail.wrapping_add(1), me: ctx.me, home: home as usize })
+    }
+
+    #[inline(always)]
+    fn apply(&self, word: *mut u32, atomic: Atomic, pe: usize) -> Result<u32> {
+        // SAFETY: the lock routines' callers vouch that nothing else uses the words.
+        unsafe { self.ctx.atomic_fetch(word, atomic, pe) }
+    }
+}
+
+impl Words for Lock<'_> {
+    fn me(&self) -> usize {
+        self.me
+    }
+
+    fn swap_tail(&self, ticket: u32) -> Result<u32> {
+        self.apply(self.tail, Atomic::new(AtomicOp::Swap, ticket), self.home)
+    }
+
+    fn compare_swap_tail(&self, expected: u32, ticket: u32) -> Result<u32> {
+        self.apply(self.tail, Atomic::compare_swap(expected, ticket), self.home)
+    }
+
+    fn or_link(&self, pe: usize, bits: u32) -> Result<u32> {
+        self.apply(self.link, Atomic::new(AtomicOp::Or, bits), pe)
+    }
+
+    fn clear_own_link(&self) -> Result<u32> {
+        self.apply(self.link, Atomic::new(AtomicOp::Swap, 0u32), self.me)
+    }
+
+    fn own_link(&self) -> Result<u32> {
+        self.ctx.read_own(self.link)
+    }
+
+    fn wait_for_link(&self, bits: u32) -> Result<()> {
+        self.ctx.routes.wait_for(|| Ok((self.own_link()? & bits != 0).then_some(())))
+    }
+}

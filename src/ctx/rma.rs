@@ -1,0 +1,200 @@
+//! Puts and gets.
+
+use std::sync::atomic::{Ordering, fence};
+
+use bytemuck::Pod;
+
+use super::Context;
+use crate::error::Result;
+use crate::mem::{self, Strides};
+use crate::net::Completion;
+use crate::route::Target;
+use crate::segment::Operand;
+
+impl Context {
+    /// Copies `len` bytes from `source` to the symmetric `dest` on `pe`.
+    ///
+    /// # Safety
+    /// `source` is readable for `len` bytes until `completion`, and no Rust reference covers `dest` on `pe`.
+    #[inline(always)]
+    pub unsafe fn put(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's, and the look-up has checked the range of `dest`.
+        unsafe {
+            let Some(dest) = self.mapped(dest, len, pe) else {
+                return self.put_slowly(dest, source, len, pe, completion);
+            };
+            mem::copy(dest, source, len);
+        }
+        Ok(())
+    }
+
+    /// Copies `len` bytes from the symmetric `source` on `pe` to `dest`.
+    ///
+    /// # Safety
+    /// `dest` is writable for `len` bytes until `completion`.
+    #[inline(always)]
+    pub unsafe fn get(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's, and the look-up has checked the range of `source`.
+        unsafe {
+            let Some(source) = self.mapped(source, len, pe) else {
+                return self.get_slowly(dest, source, len, pe, completion);
+            };
+            mem::copy(dest, source, len);
+        }
+        complete_loads();
+        Ok(())
+    }
+
+    /// Stores `value` at the symmetric `dest` on `pe`.
+    ///
+    /// # Safety
+    /// `dest` is aligned, and no Rust reference covers it on `pe`.
+    #[inline(always)]
+    pub unsafe fn p<T: Pod>(&self, dest: *mut T, value: T, pe: usize) -> Result<()> {
+        // SAFETY: the caller's, and the look-up has checked the range.
+        unsafe {
+            let Some(dest) = self.mapped(dest, bytes_to_check::<T>(), pe) else {
+                return self.p_slowly(dest, value, pe);
+            };
+            mem::store(dest, value);
+        }
+        Ok(())
+    }
+
+    /// Loads the symmetric `source` on `pe`.
+    ///
+    /// # Safety
+    /// `source` is aligned.
+    #[inline(always)]
+    pub unsafe fn g<T: Pod>(&self, source: *const T, pe: usize) -> Result<T> {
+        // SAFETY: the caller's, and the look-up has checked the range.
+        unsafe {
+            match self.mapped(source, bytes_to_check::<T>(), pe) {
+                Some(source) => Ok(mem::load(source)),
+                None => self.g_slowly(source, pe),
+            }
+        }
+    }
+
+    /// Copies blocks from `source` to the symmetric `dest` on `pe`.
+    ///
+    /// # Safety
+    /// Every block of `source` is readable, and no Rust reference covers a block of `dest` on `pe`.
+    pub unsafe fn put_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        let span = strides.span(strides.dest)?;
+        // SAFETY: the caller's, and `target` has checked the span of `dest`.
+        unsafe {
+            match self.target(Operand::dest(dest, 0).spanning(&span), pe)?.map(|target| target.offset(-span.start)) {
+                Some(Target::Mapped(dest)) => strides.copy(dest, source),
+                Some(Target::Far(transport, dest)) => transport.put_strided(dest, source, strides)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies blocks from the symmetric `source` on `pe` to `dest`.
+    ///
+    /// # Safety
+    /// Every block of `dest` is writable.
+    pub unsafe fn get_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        let span = strides.span(strides.source)?;
+        // SAFETY: the caller's, and `target` has checked the span of `source`.
+        unsafe {
+            match self.target(Operand::source(source, 0).spanning(&span), pe)?.map(|target| target.offset(-span.start))
+            {
+                Some(Target::Mapped(source)) => strides.copy(dest, source),
+                Some(Target::Far(transport, source)) => transport.get_strided(dest, source, strides)?,
+                None => {}
+            }
+        }
+        complete_loads();
+        Ok(())
+    }
+
+    #[cold]
+    unsafe fn put_slowly(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: as for `put`.
+        unsafe {
+            match self.target(Operand::dest(dest, len), pe)? {
+                Some(Target::Mapped(dest)) => mem::copy(dest, source, len),
+                Some(Target::Far(transport, dest)) => transport.put(dest, source, len, completion)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    unsafe fn get_slowly(
+        &self,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: as for `get`.
+        unsafe {
+            match self.target(Operand::source(source, len), pe)? {
+                Some(Target::Mapped(source)) => mem::copy(dest, source, len),
+                Some(Target::Far(transport, source)) => transport.get(dest, source, len, completion)?,
+                None => {}
+            }
+        }
+        complete_loads();
+        Ok(())
+    }
+
+    // These two exist so that the fast path need not keep the value in memory.
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn p_slowly<T: Pod>(&self, dest: *mut T, value: T, pe: usize) -> Result<()> {
+        // SAFETY: as for `p`.
+        unsafe { self.put_slowly(dest.cast(), (&raw const value).cast(), size_of::<T>(), pe, Completion::Blocking) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn g_slowly<T: Pod>(&self, source: *const T, pe: usize) -> Result<T> {
+        let mut value = T::zeroed();
+        // SAFETY: `value` is ours, and any bits are a valid `Pod`.
+        unsafe { self.get_slowly((&raw mut value).cast(), source.cast(), size_of::<T>(), pe, Completion::Blocking) }?;
+        Ok(value)
+    }
+}
+
+/// How many bytes of an aligned `T` to look up. Segments end on page boundaries, which a naturally aligned value cannot
+/// straddle, so its first byte stands for it and saves a comparison.
+const fn bytes_to_check<T>() -> usize {
+    if size_of::<T>() == align_of::<T>() && size_of::<T>() <= 16 { 1 } else { size_of::<T>() }
+}
+
+/// A get is complete when it returns, so nothing that follows may be read before it.
+#[inline(always)]
+fn complete_loads() {
+    // Acquire: pairs with the Release in the writer's fence, if what was read includes its flag.
+    fence(Ordering::Acquire);
+}

@@ -1,0 +1,18 @@
+//! The library by addresses and bytes, on which both the safe interface and the C library stand.
+//!
+//! Calls check PE numbers and symmetric addresses, and return what went wrong. Most errors leave the job unable to go
+//! on: pass them to [`fatal`] with the name of the routine that the user called. A negative `int` from C may be
+//! sign-extended into a PE number; it is then reported as it was written.
+
+pub use oxshmem_bootstrap::{Bootstrap, end_job};
+
+pub use crate::coll::{Fold, Reducer, Scan};
+pub use crate::ctx::{Comparands, Context, WaitSet};
+pub use crate::error::fatal;
+pub use crate::mem::{Atomic, AtomicOp, Strides, Width};
+pub use crate::net::Completion;
+pub use crate::route::{Members, View};
+pub use crate::runtime::{ActiveSet, Request, Runtime};
+pub use crate::segment::share_statics;
+pub use crate::settings::Settings;
+pub use crate::team::{Class, ReduceOp, Team};

@@ -1,0 +1,134 @@
+//! The process's one runtime: nested and repeated init and finalize, and the finalize that `exit(0)` implies.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use oxshmem_bootstrap::Bootstrap;
+
+use super::Runtime;
+use crate::error::{Error, Result, fatal};
+
+struct Process {
+    /// Kept after finalize, because a launcher can be joined only once.
+    bootstrap: Option<Bootstrap>,
+    runtime: Option<Arc<Runtime>>,
+    /// The inits that have not been finalized.
+    depth: usize,
+}
+
+static PROCESS: Mutex<Process> = Mutex::new(Process { bootstrap: None, runtime: None, depth: 0 });
+
+// Relaxed on both: the first is written under the lock, and the second by the exiting thread that reads it.
+
+/// The process that is a PE now, or 0. A forked child inherits the number, and so can tell that it is not that PE.
+static RUNNING_IN: AtomicU32 = AtomicU32::new(0);
+static EXITING_CLEANLY: AtomicBool = AtomicBool::new(false);
+
+impl Runtime {
+    /// Joins the job that the launcher started, or makes a job of one PE. If the library is running, this only counts.
+    pub fn init() -> Result<Arc<Self>> {
+        Self::init_or_count(|kept| kept.map_or_else(|| Ok(Bootstrap::from_env()?), Ok))
+    }
+
+    /// Starts the library among the processes of `bootstrap`. It must not be running.
+    pub fn init_with(bootstrap: Bootstrap) -> Result<Arc<Self>> {
+        if Self::is_running() {
+            return Err(Error::Invalid("the library is already initialized".into()));
+        }
+        Self::init_or_count(|_| Ok(bootstrap))
+    }
+
+    /// Undoes one init, with a barrier. Returns whether that was the last, and the library has stopped.
+    pub fn finalize() -> Result<bool> {
+        if is_forked_child() {
+            return Ok(false);
+        }
+        let mut process = lock();
+        let runtime = process.runtime.clone().ok_or(Error::NotInitialized)?;
+        if process.depth == 1 {
+            return process.stop().map(|_| true);
+        }
+        process.depth -= 1;
+        drop(process);
+        runtime.world.barrier().map(|()| false)
+    }
+
+    /// Whether an init has not been finalized yet. This never blocks.
+    pub fn is_running() -> bool {
+        RUNNING_IN.load(Ordering::Relaxed) != 0
+    }
+
+    /// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
+    pub fn with_bootstrap<T>(&self, exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
+        exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
+    }
+
+    fn init_or_count(bootstrap: impl FnOnce(Option<Bootstrap>) -> Result<Bootstrap>) -> Result<Arc<Self>> {
+        if is_forked_child() {
+            return Err(Error::Invalid("this process is a forked child of a PE, and cannot join the job".into()));
+        }
+        let mut process = lock();
+        let runtime = match process.runtime.clone() {
+            Some(runtime) => runtime,
+            None => {
+                let bootstrap = bootstrap(process.bootstrap.take())?;
+                let runtime = Arc::new(Self::start(process.bootstrap.insert(bootstrap))?);
+                RUNNING_IN.store(std::process::id(), Ordering::Relaxed);
+                watch_exit();
+                process.runtime.insert(runtime).clone()
+            }
+        };
+        process.depth += 1;
+        Ok(runtime)
+    }
+}
+
+impl Process {
+    /// Stops the library. Its memory stays until the result is dropped.
+    fn stop(&mut self) -> Result<Arc<Runtime>> {
+        let (runtime, bootstrap) = self.runtime.take().zip(self.bootstrap.as_mut()).ok_or(Error::NotInitialized)?;
+        self.depth = 0;
+        RUNNING_IN.store(0, Ordering::Relaxed);
+        runtime.stop(bootstrap).map(|()| runtime)
+    }
+}
+
+fn lock() -> MutexGuard<'static, Process> {
+    PROCESS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_forked_child() -> bool {
+    ![0, std::process::id()].contains(&RUNNING_IN.load(Ordering::Relaxed))
+}
+
+/// Only an exit handler learns the status, but it runs too early: the program's own handlers and static destructors may
+/// still use the library. So the handler notes the status, and an ELF destructor, which runs after all of them, acts.
+fn watch_exit() {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+
+    extern "C" fn note_status(status: c_int, _: *mut c_void) {
+        EXITING_CLEANLY.store(status == 0, Ordering::Relaxed);
+    }
+
+    extern "C" fn finalize_implicitly() {
+        if EXITING_CLEANLY.load(Ordering::Relaxed) && Runtime::is_running() && !is_forked_child() {
+            // Other threads may still be running, so the memory stays.
+            std::mem::forget(lock().stop().unwrap_or_else(|error| fatal("exit", &error)));
+        }
+    }
+
+    #[used]
+    #[unsafe(link_section = ".fini_array.00101")]
+    static DESTRUCTOR: extern "C" fn() = finalize_implicitly;
+
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        // The reference makes a static link include the destructor.
+        std::hint::black_box(&DESTRUCTOR);
+        // SAFETY: the handler ignores its argument.
+        unsafe { on_exit(note_status, std::ptr::null_mut()) };
+    });
+}

@@ -1,0 +1,147 @@
+//! A running PE: how it starts and ends, and what it holds in between.
+
+mod active_sets;
+mod census;
+mod heap;
+mod host_memory;
+mod lifecycle;
+
+use std::sync::{Arc, Mutex};
+
+pub use active_sets::ActiveSet;
+use active_sets::ActiveSets;
+use census::Census;
+use heap::Heap;
+pub use heap::{HeapUsage, Request};
+use host_memory::HostMemory;
+use oxshmem_bootstrap::Bootstrap;
+
+use crate::ctx::Context;
+use crate::error::{Error, Result, message};
+use crate::ipc::Ipc;
+use crate::route::{Members, Routes};
+use crate::segment::Segments;
+use crate::settings::{Environment, Settings};
+use crate::team::{Boards, Call, Kind, Team};
+
+/// The library between init and finalize. A process has at most one.
+pub struct Runtime {
+    settings: Settings,
+    world: Arc<Team>,
+    shared: Arc<Team>,
+    heap: Mutex<Heap<HostMemory>>,
+    active_sets: ActiveSets,
+}
+
+impl Runtime {
+    /// Starts this PE. [`stop`](Self::stop) is the same list backwards.
+    fn start(bootstrap: &mut Bootstrap) -> Result<Self> {
+        let (me, n_pes) = (bootstrap.rank(), bootstrap.size());
+        crate::error::set_pe(me);
+        bootstrap.enter()?;
+        let environment = Environment::of_process();
+        let settings = environment.settings()?;
+        if me == 0 {
+            announce(&environment, &settings);
+        }
+
+        let Census { reservation, local_pes, nodes, same_statics, pes_on_machine, cpus_on_machine } =
+            Census::take(bootstrap, &settings)?;
+        crate::wait::set_crowded(pes_on_machine > cpus_on_machine);
+
+        let segments = Arc::new(Segments::new(reservation)?);
+        Boards::prepare(&segments)?;
+        let ipc = Ipc::connect(bootstrap, &local_pes, &segments, reservation, |pe| same_statics[pe])?;
+        if let Some(pe) = nodes.iter().position(|&node| node != nodes[me]) {
+            return Err(Error::Unreachable { pe });
+        }
+        let routes = Arc::new(Routes::new(me, segments, ipc, None, same_statics));
+
+        let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
+        let world = Team::root(&routes, &boards, "world", Members::first(n_pes))?;
+        let shared = Team::root(&routes, &boards, "shared", Members::from_list(&local_pes))?;
+        let heap = Heap::new(HostMemory::new(routes, reservation, pes_on_machine, settings.debug), reservation.heap);
+        if settings.debug {
+            let (mapped, capacity) = (local_pes.len(), reservation.heap);
+            let summary = format!(
+                "{mapped} of {n_pes} PEs are mapped; {pes_on_machine} PEs share {cpus_on_machine} processors; \
+                 the heap can grow to {capacity} bytes"
+            );
+            eprintln!("{}", message("shmem_init", &summary));
+        }
+        world.sync()?;
+        Ok(Self {
+            settings,
+            world: world.into(),
+            shared: shared.into(),
+            heap: heap.into(),
+            active_sets: Default::default(),
+        })
+    }
+
+    /// Waits for every PE to finish. The memory is unmapped when the last team and context have been dropped.
+    fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
+        self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
+        Ok(bootstrap.leave()?)
+    }
+
+    /// What the environment asked for.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The team of all PEs.
+    #[inline]
+    pub fn world(&self) -> &Arc<Team> {
+        &self.world
+    }
+
+    /// The team of the PEs whose memory this PE has mapped.
+    #[inline]
+    pub fn shared(&self) -> &Arc<Team> {
+        &self.shared
+    }
+
+    /// The default context.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        self.world.context()
+    }
+
+    /// Allocates on every PE, with a barrier. [`Error::OutOfMemory`] comes to all of them, and the job can go on.
+    pub fn allocate(&self, request: Request) -> Result<*mut u8> {
+        self.heap.lock().unwrap().allocate(&self.world, request)
+    }
+
+    /// Resizes an allocation on every PE, with barriers. On [`Error::OutOfMemory`] it is unchanged.
+    ///
+    /// # Safety
+    /// As for [`free`](Self::free), since the block may move.
+    pub unsafe fn reallocate(&self, address: *mut u8, request: Request) -> Result<*mut u8> {
+        self.heap.lock().unwrap().reallocate(&self.world, address, request)
+    }
+
+    /// Frees an allocation on every PE, after a barrier.
+    ///
+    /// # Safety
+    /// Nothing uses the block afterwards.
+    pub unsafe fn free(&self, address: *mut u8) -> Result<()> {
+        self.heap.lock().unwrap().free(&self.world, address)
+    }
+
+    /// How full the heap is.
+    pub fn heap_usage(&self) -> HeapUsage {
+        self.heap.lock().unwrap().usage()
+    }
+}
+
+/// What PE 0 prints for the whole job.
+fn announce(environment: &Environment, settings: &Settings) {
+    if settings.version || settings.info {
+        println!("oxshmem {} (OpenSHMEM 1.6)", crate::VERSION);
+    }
+    if settings.info {
+        print!("{}", environment.info());
+    }
+    environment.warnings().for_each(|warning| eprintln!("oxshmem: warning: {warning}"));
+}

@@ -1,0 +1,245 @@
+//! The environment variables: one table, from which they are read, printed and documented.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result};
+
+/// What the environment asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    /// The heap must be able to grow to at least this many bytes.
+    pub symmetric_size: usize,
+    /// Print the settings at start-up.
+    pub info: bool,
+    /// Print the version at start-up.
+    pub version: bool,
+    /// Print what start-up decides, and why an allocation fails.
+    pub debug: bool,
+    /// Map no other PE's memory.
+    pub disable_ipc: bool,
+}
+
+/// The result of reading a value: the error says what was expected.
+type Parsed<T> = Result<T, &'static str>;
+
+/// One environment variable.
+struct Setting {
+    name: &'static str,
+    values: &'static str,
+    help: &'static str,
+    apply: fn(&mut Settings, &str) -> Parsed<()>,
+}
+
+const TABLE: &[Setting] = &[
+    Setting {
+        name: "SHMEM_SYMMETRIC_SIZE",
+        values: "size",
+        help: "The least that the symmetric heap must be able to grow to. Rarely needed: the heap grows by itself.",
+        apply: |settings, text| size(text).map(|size| settings.symmetric_size = size),
+    },
+    Setting {
+        name: "SHMEM_INFO",
+        values: "any",
+        help: "PE 0 prints this table, with the current values, at start-up.",
+        apply: |settings, _| enable(&mut settings.info),
+    },
+    Setting {
+        name: "SHMEM_VERSION",
+        values: "any",
+        help: "PE 0 prints the library's version at start-up.",
+        apply: |settings, _| enable(&mut settings.version),
+    },
+    Setting {
+        name: "SHMEM_DEBUG",
+        values: "any",
+        help: "Each PE prints what start-up decided, and why an allocation failed.",
+        apply: |settings, _| enable(&mut settings.debug),
+    },
+    Setting {
+        name: "OXSHMEM_DISABLE_IPC",
+        values: "switch",
+        help: "Reach every other PE through the network, even on the same node.",
+        apply: |settings, text| switch(text).map(|on| settings.disable_ipc = on),
+    },
+];
+
+/// Prefixes of the variables that the launcher and the test harness pass to PEs.
+const INTERNAL: &[&str] = &["OXSHMEM_LAUNCH_", "OXSHMEM_TEST_"];
+
+/// The variables that could be meant for this library.
+pub(crate) struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let all = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Self(all.filter(|(name, _)| name.starts_with("SMA_") || name.to_uppercase().contains("SHMEM_")).collect())
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for setting in TABLE {
+            if let Some((name, value)) = self.lookup(setting) {
+                (setting.apply)(&mut settings, value.trim()).map_err(|expected| Error::Setting {
+                    name: name.clone(),
+                    value: value.clone(),
+                    expected,
+                })?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// A line for each variable that looks like one of ours but is not.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let known = |name: &str| {
+            TABLE.iter().any(|setting| setting.name == name) || INTERNAL.iter().any(|prefix| name.starts_with(prefix))
+        };
+        self.0.keys().filter(move |name| name.to_uppercase().starts_with("OXSHMEM_") && !known(name)).map(|name| {
+            let typed = name.to_uppercase();
+            let stem = |name: &str| name.split_once('_').map_or("", |(_, stem)| stem).to_owned();
+            let likeness = |setting: &Setting| strsim::jaro_winkler(&stem(setting.name), &stem(&typed));
+            match TABLE.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) > 0.7) {
+                Some(best) => format!("{name} is not a setting, and is ignored. Did you mean {}?", best.name),
+                None => format!("{name} is not a setting, and is ignored. SHMEM_INFO=1 lists the settings."),
+            }
+        })
+    }
+
+    /// What `SHMEM_INFO` prints.
+    pub fn info(&self) -> String {
+        let row = |setting: &Setting| {
+            let value = self.lookup(setting).map_or("not set".into(), |(_, value)| format!("{value:?}"));
+            format!("  {} ({}): {value}\n      {}\n", setting.name, setting.values, setting.help)
+        };
+        TABLE.iter().map(row).collect()
+    }
+
+    /// The standard's variables may also be given by their deprecated `SMA_` names.
+    fn lookup(&self, setting: &Setting) -> Option<(&String, &String)> {
+        let deprecated = || self.0.get_key_value(&format!("SMA_{}", setting.name.strip_prefix("SHMEM_")?));
+        self.0.get_key_value(setting.name).or_else(deprecated)
+    }
+}
+
+fn enable(flag: &mut bool) -> Parsed<()> {
+    *flag = true;
+    Ok(())
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" | "" => Ok(false),
+        _ => Err("use 1, true, yes or on, or 0, false, no or off"),
+    }
+}
+
+/// A number and an optional multiplier, after which the standard says that anything is ignored.
+fn size(text: &str) -> Parsed<usize> {
+    const EXPECTED: &str = "use a number of bytes with an optional k, M, G or T, such as 512M or 1.5G";
+    if text.is_empty() {
+        return Ok(0);
+    }
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic() && c != 'e').unwrap_or(text.len()));
+    let shift = match unit.chars().next() {
+        Some('k') => 10,
+        Some('m') => 20,
+        Some('g') => 30,
+        Some('t') => 40,
+        _ if matches!(unit, "" | "b" | "byte" | "bytes") => 0,
+        _ => return Err(EXPECTED),
+    };
+    let bytes = number.trim().parse::<f64>().map_err(|_| EXPECTED)? * (1u64 << shift) as f64;
+    match bytes {
+        ..0.0 => Err(EXPECTED),
+        _ if bytes > (1u64 << 56) as f64 => Err("no address space is that large"),
+        _ => Ok(bytes.ceil() as usize),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(variables: &[(&str, &str)]) -> Environment {
+        Environment(variables.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn sizes_are_read_as_the_standard_and_people_write_them() {
+        for (text, bytes) in [
+            ("20m", 20_971_520),
+            ("3.1M", 3_250_586),
+            ("20kk", 20 << 10),
+            (".5m", 512 << 10),
+            ("1.5G", 3 << 29),
+            ("2 GiB", 2 << 30),
+            (" 512MB\r", 512 << 20),
+            ("1T", 1 << 40),
+            ("1e6", 1_000_000),
+            ("4096 bytes", 4096),
+            ("0", 0),
+            ("", 0),
+        ] {
+            let settings = environment(&[("SHMEM_SYMMETRIC_SIZE", text)]).settings().unwrap();
+            assert_eq!(settings.symmetric_size, bytes, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_an_error_that_names_the_variable() {
+        for text in ["lots", "-1G", "1,5G", "G", "12X", "nan", "inf", "1e99", "1 000", "0x100"] {
+            let error = environment(&[("SMA_SYMMETRIC_SIZE", text)]).settings().unwrap_err().to_string();
+            assert!(error.starts_with(&format!("SMA_SYMMETRIC_SIZE={text:?} is not valid")), "{error}");
+        }
+        let error = environment(&[("OXSHMEM_DISABLE_IPC", "maybe")]).settings().unwrap_err().to_string();
+        assert!(error.contains("OXSHMEM_DISABLE_IPC") && error.contains("yes"), "{error}");
+    }
+
+    #[test]
+    fn switches_take_any_case() {
+        for (texts, on) in [(["1", "TRUE", "Yes", "on "], true), (["0", "False", "NO", "oFF"], false)] {
+            for text in texts {
+                assert_eq!(environment(&[("OXSHMEM_DISABLE_IPC", text)]).settings().unwrap().disable_ipc, on);
+            }
+        }
+    }
+
+    #[test]
+    fn any_value_enables_the_standards_flags_and_sma_names_are_fallbacks() {
+        let variables =
+            [("SHMEM_INFO", "0"), ("SMA_DEBUG", ""), ("SHMEM_SYMMETRIC_SIZE", "1k"), ("SMA_SYMMETRIC_SIZE", "junk")];
+        let expected = Settings { info: true, debug: true, symmetric_size: 1024, ..Settings::default() };
+        assert_eq!(environment(&variables).settings().unwrap(), expected);
+    }
+
+    #[test]
+    fn an_unknown_name_gets_a_suggestion() {
+        let warnings = |name| environment(&[(name, "1")]).warnings().collect::<String>();
+        assert!(warnings("OXSHMEM_DISABEL_IPC").ends_with("Did you mean OXSHMEM_DISABLE_IPC?"));
+        assert!(warnings("oxshmem_disable_ipc").ends_with("Did you mean OXSHMEM_DISABLE_IPC?"));
+        assert!(warnings("OXSHMEM_INFO").ends_with("Did you mean SHMEM_INFO?"));
+        assert!(warnings("OXSHMEM_QQQ").ends_with("lists the settings."));
+        assert_eq!(warnings("OXSHMEM_DISABLE_IPC") + &warnings("OXSHMEM_LAUNCH_RANK"), "");
+    }
+
+    #[test]
+    fn the_manual_has_the_table() {
+        let rows: String = TABLE.iter().map(|s| format!("| `{}` | {} | {} |\n", s.name, s.values, s.help)).collect();
+        assert!(include_str!("../docs/settings.md").contains(&rows), "docs/settings.md should contain:\n{rows}");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
+
+        #[test]
+        fn no_text_makes_the_size_parser_panic(text in "[0-9.eE+ -]{0,6}\\PC{0,4}") {
+            proptest::prop_assert!(size(&text).ok().is_none_or(|bytes| bytes <= 1 << 56));
+        }
+    }
+}

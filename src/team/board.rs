@@ -1,0 +1,217 @@
+//! The board: the shared memory through which a team's members on one node take the steps of a collective.
+//!
+//! In each step every member posts to a slot of its own, and reads the slots of those whom it depends on. A small
+//! payload travels in the same cache line as its flag. Step numbers only grow, so nothing is ever reset; and each member
+//! has a ring of slots, so one who depends on nobody, like a broadcast's root, can run ahead.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::sync::{AtomicU32, AtomicU64, UnsafeCell};
+use crate::error::{Error, Result};
+use crate::mem;
+use crate::team::Call;
+
+/// The slots in a member's ring.
+pub(crate) const ROUNDS: usize = super::sync::ROUNDS;
+
+/// The most bytes that a post carries. Beyond about this, a second step costs less than the extra copy.
+pub(crate) const PAYLOAD: usize = 352;
+
+/// One member's post in one step. All zeros is a slot that has not been used.
+#[repr(C, align(128))]
+pub(crate) struct Slot {
+    pub(super) step: AtomicU32,
+    /// A digest of the member's calls so far, which exposes a mismatch in a step that nobody had to read.
+    pub(super) history: AtomicU32,
+    pub(super) call: [AtomicU64; 2],
+    pub(super) note: AtomicU64,
+    pub(super) payload: UnsafeCell<[u8; PAYLOAD]>,
+}
+
+impl Slot {
+    /// Makes used memory a fresh slot.
+    pub fn clear(&self) {
+        self.step.store(0, Relaxed);
+    }
+
+    /// The number that its member posted with the payload.
+    #[inline]
+    pub fn note(&self) -> usize {
+        self.note.load(Relaxed) as usize
+    }
+
+    /// The payload, aligned to 32 bytes. It stays until the reader's next post.
+    #[inline]
+    pub fn payload(&self) -> *const u8 {
+        self.payload.with(|payload| payload.cast())
+    }
+
+    #[inline]
+    fn call(&self) -> [u64; 2] {
+        [self.call[0].load(Relaxed), self.call[1].load(Relaxed)]
+    }
+
+    /// Whether this slot has been posted in `step`, or since.
+    #[inline]
+    fn reached(&self, step: u32) -> bool {
+        // Acquire: pairs with the Release in `Board::post`.
+        self.step.load(Acquire).wrapping_sub(step) as i32 >= 0
+    }
+}
+
+/// How a member blocks.
+pub(crate) trait Waiter {
+    fn wait_until(&self, ready: impl FnMut() -> bool) -> Result<()>;
+}
+
+/// One member's hold on a board.
+pub(crate) struct Board<W> {
+    /// `ROUNDS` rows, each with a slot for every member.
+    slots: *const Slot,
+    /// The members' world numbers, in the team's order.
+    pes: Box<[usize]>,
+    me: usize,
+    /// The last step that this member has posted.
+    step: u32,
+    /// The last step that every member is known to have posted.
+    known: u32,
+    history: u32,
+    pub waiter: W,
+}
+
+// SAFETY: the slots are shared with other processes anyway, and are accessed as the protocol above allows.
+unsafe impl<W: Send> Send for Board<W> {}
+
+impl<W: Waiter> Board<W> {
+    /// # Safety
+    /// `slots` points to `ROUNDS * pes.len()` fresh slots, which outlive the board and which only its members use.
+    pub unsafe fn new(slots: *const Slot, pes: Box<[usize]>, me: usize, waiter: W) -> Self {
+        Self { slots, pes, me, step: 0, known: 0, history: 0, waiter }
+    }
+
+    /// The members' world numbers, in the team's order.
+    #[inline]
+    pub fn pes(&self) -> &[usize] {
+        &self.pes
+    }
+
+    /// Which member this is.
+    #[inline]
+    pub fn me(&self) -> usize {
+        self.me
+    }
+
+    /// Starts the next step. This also tells the others that this member has finished reading the previous one, and
+    /// publishes all its stores so far.
+    ///
+    /// # Safety
+    /// `payload` is readable for `len` bytes.
+    #[inline]
+    pub unsafe fn post(&mut self, call: Call, note: usize, payload: *const u8, len: usize) -> Result<()> {
+        assert!(len <= PAYLOAD);
+        let step = self.step.wrapping_add(1);
+        // The slot holds step `step - ROUNDS`, which a member has finished reading once it has posted the next.
+        if step.wrapping_sub(self.known) >= ROUNDS as u32 {
+            self.catch_up(step.wrapping_sub(ROUNDS as u32 / 2))?;
+        }
+        let call = call.to_bits();
+        let digest = (call[0] ^ call[1].rotate_left(21) ^ u64::from(self.history)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (self.step, self.history) = (step, (digest >> 32) as u32);
+
+        let slot = self.slot(step, self.me);
+        // SAFETY: the caller's; and the slot is this member's, and has no reader left.
+        slot.payload.with_mut(|into| unsafe { mem::copy(into.cast(), payload, len) });
+        slot.history.store(self.history, Relaxed);
+        slot.call[0].store(call[0], Relaxed);
+        slot.call[1].store(call[1], Relaxed);
+        slot.note.store(note as u64, Relaxed);
+        // Release: pairs with the Acquire in `Slot::reached`.
+        slot.step.store(step, Release);
+        Ok(())
+    }
+
+    /// Starts a step that carries nothing.
+    #[inline]
+    pub fn arrive(&mut self, call: Call) -> Result<()> {
+        // SAFETY: no bytes are read.
+        unsafe { self.post(call, 0, std::ptr::null(), 0) }
+    }
+
+    /// A barrier.
+    #[inline]
+    pub fn sync(&mut self, call: Call) -> Result<()> {
+        self.arrive(call)?;
+        self.wait_for_all()
+    }
+
+    /// Blocks until `member` has posted in this step, and returns its post.
+    #[inline]
+    pub fn read(&self, member: usize) -> Result<&Slot> {
+        let slot = self.slot(self.step, member);
+        if !slot.reached(self.step) {
+            self.waiter.wait_until(|| slot.reached(self.step))?;
+        }
+        let mine = self.slot(self.step, self.me);
+        match slot.history.load(Relaxed) == self.history && slot.call() == mine.call() {
+            true => Ok(slot),
+            false => Err(self.mismatch(member)),
+        }
+    }
+
+    /// Blocks until every member has posted in this step.
+    #[inline]
+    pub fn wait_for_all(&mut self) -> Result<()> {
+        // Looking at every slot, and not only the first that is late, lets their cache misses overlap.
+        let (row, step) = (self.row(self.step), self.step);
+        let mut checked = 0;
+        let mut failure = Ok(());
+        self.waiter.wait_until(|| {
+            row[checked..].iter().for_each(|slot| _ = slot.step.load(Relaxed));
+            while checked < row.len() && row[checked].reached(step) && failure.is_ok() {
+                if let Err(mismatch) = self.read(checked) {
+                    failure = Err(mismatch);
+                }
+                checked += 1;
+            }
+            checked == row.len() || failure.is_err()
+        })?;
+        self.known = step;
+        failure
+    }
+
+    /// Blocks until every member has posted `step`.
+    #[inline(never)]
+    fn catch_up(&mut self, step: u32) -> Result<()> {
+        self.row(step).iter().try_for_each(|slot| self.waiter.wait_until(|| slot.reached(step)))?;
+        self.known = step;
+        Ok(())
+    }
+
+    /// Finds the earliest step still on the board in which `member` made another call.
+    #[cold]
+    fn mismatch(&self, member: usize) -> Error {
+        let (me, pe) = (self.pes[self.me], self.pes[member]);
+        let differing = (0..ROUNDS as u32).rev().map(|age| self.step.wrapping_sub(age)).find_map(|step| {
+            let [mine, theirs] = [self.me, member].map(|member| self.slot(step, member));
+            let posted = [mine, theirs].iter().all(|slot| slot.step.load(Acquire) == step) && step != 0;
+            (posted && mine.call() != theirs.call()).then(|| Call::mismatch(me, mine.call(), pe, theirs.call()))
+        });
+        differing.unwrap_or_else(|| {
+            Error::Mismatch(format!(
+                "PE {me} and PE {pe} disagreed about the root or size of an earlier broadcast or scan."
+            ))
+        })
+    }
+
+    #[inline]
+    fn row(&self, step: u32) -> &[Slot] {
+        let size = self.pes.len();
+        // SAFETY: one of the rows that `new` was given.
+        unsafe { std::slice::from_raw_parts(self.slots.add(step as usize % ROUNDS * size), size) }
+    }
+
+    #[inline]
+    fn slot(&self, step: u32, member: usize) -> &Slot {
+        &self.row(step)[member]
+    }
+}

@@ -1,0 +1,123 @@
+//! Where boards live: each in the board file of the team's first member on the node, which is its leader there.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::board::{Board, ROUNDS, Slot, Waiter};
+use crate::error::{Error, Result};
+use crate::mem::Allocator;
+use crate::route::{Members, Routes};
+use crate::segment::Segments;
+
+/// A team's members on this node, on their board.
+pub(crate) type Node = Board<Arc<Routes>>;
+
+impl Waiter for Arc<Routes> {
+    #[inline]
+    fn wait_until(&self, mut ready: impl FnMut() -> bool) -> Result<()> {
+        self.wait_for(|| Ok(ready().then_some(())))
+    }
+}
+
+/// Says where the board of a team with no parent is. A leader's notices form a list that only grows, newest first; the
+/// one at offset 0 is its head.
+#[repr(C)]
+struct Notice {
+    next: AtomicUsize,
+    team: u64,
+    board: usize,
+}
+
+/// This PE's board file, and its view of its neighbours'.
+pub(crate) struct Boards {
+    routes: Arc<Routes>,
+    allocator: Mutex<Allocator>,
+}
+
+impl Boards {
+    /// The bytes of addresses that are enough for any sane number of teams.
+    pub fn wanted_capacity(local_pes: usize) -> usize {
+        (1 << 17) * ROUNDS * local_pes * size_of::<Slot>()
+    }
+
+    /// Creates the head of the notices, which must exist before a neighbour can look for it.
+    pub fn prepare(segments: &Segments) -> Result<()> {
+        segments.boards.grow_to(size_of::<Notice>()).map_err(Error::system("create shared memory"))
+    }
+
+    pub fn new(routes: Arc<Routes>, capacity: usize) -> Self {
+        let mut allocator = Allocator::new(capacity);
+        allocator.allocate(size_of::<Notice>(), 1);
+        Self { routes, allocator: Mutex::new(allocator) }
+    }
+
+    /// The world numbers of those `members` who are on this node, in the team's order.
+    pub fn local(&self, members: &Members) -> Box<[usize]> {
+        let neighbours = self.routes.ipc.neighbours().iter();
+        let mut local: Vec<_> = neighbours.filter_map(|it| Some((members.index_of(it.pe)?, it.pe))).collect();
+        local.sort_unstable();
+        local.into_iter().map(|(_, pe)| pe).collect()
+    }
+
+    /// Makes a board for `size` members in this PE's file, and returns its offset.
+    pub fn allocate(&self, size: usize) -> Result<usize> {
+        let offset = self.allocate_bytes(ROUNDS * size * size_of::<Slot>())?;
+        // SAFETY: just allocated, and any bytes are a `Slot`.
+        unsafe { std::slice::from_raw_parts(self.at::<Slot>(self.routes.me, offset), ROUNDS * size) }
+            .iter()
+            .for_each(Slot::clear);
+        Ok(offset)
+    }
+
+    /// Frees a board of this PE's that no member uses any more.
+    pub fn free(&self, offset: usize) {
+        let mut allocator = self.allocator.lock().unwrap();
+        let block = allocator.block(offset).expect("a live board");
+        allocator.truncate(block, 0);
+    }
+
+    /// Takes this PE's place on the board of `local`.
+    ///
+    /// # Safety
+    /// `offset` is what their leader's [`allocate`](Self::allocate) returned for them.
+    pub unsafe fn join(&self, local: Box<[usize]>, offset: usize) -> Node {
+        let me = local.iter().position(|&pe| pe == self.routes.me).expect("a member");
+        // SAFETY: the caller's; and the board keeps the routes, and so the mapping, alive.
+        unsafe { Board::new(self.at(local[0], offset), local, me, self.routes.clone()) }
+    }
+
+    /// The offset of the board of `team`, whose members here are `local`. They need no other team to agree on it.
+    pub fn rendezvous(&self, team: u64, local: &[usize]) -> Result<usize> {
+        // SAFETY: the offsets passed are 0, which `prepare` made, or those of published notices, which never change.
+        let notice = |offset| unsafe { &*self.at::<Notice>(local[0], offset) };
+        if local[0] == self.routes.me {
+            let (board, offset) = (self.allocate(local.len())?, self.allocate_bytes(size_of::<Notice>())?);
+            let _one_writer = self.allocator.lock().unwrap();
+            let next = notice(0).next.load(Ordering::Relaxed).into();
+            // SAFETY: just allocated, and not yet published.
+            unsafe { self.at::<Notice>(local[0], offset).write(Notice { next, team, board }) };
+            // Release: pairs with the Acquire below, and publishes the notice and the cleared board.
+            notice(0).next.store(offset, Ordering::Release);
+            return Ok(board);
+        }
+        let mut searched = 0;
+        self.routes.wait_for(|| {
+            let newest = notice(0).next.load(Ordering::Acquire);
+            let seen = std::mem::replace(&mut searched, newest);
+            let offsets =
+                std::iter::successors(Some(newest), |&offset| Some(notice(offset).next.load(Ordering::Relaxed)));
+            let mut notices = offsets.take_while(|&offset| offset != seen).map(notice);
+            Ok(notices.find(|notice| notice.team == team).map(|notice| notice.board))
+        })
+    }
+
+    fn allocate_bytes(&self, len: usize) -> Result<usize> {
+        let block = self.allocator.lock().unwrap().allocate(len, align_of::<Slot>()).ok_or(Error::TooManyTeams)?;
+        self.routes.segments.boards.grow_to(block.end).map_err(Error::system("make room for a team"))?;
+        Ok(block.start)
+    }
+
+    fn at<T>(&self, pe: usize, offset: usize) -> *mut T {
+        (self.routes.ipc.neighbour(pe).expect("a neighbour").boards + offset) as *mut T
+    }
+}

@@ -1,0 +1,134 @@
+//! Which collective a PE is in. The PEs of a team compare this, so that a mismatch is reported and does not hang.
+
+use std::fmt;
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+
+use crate::error::Error;
+
+/// A collective routine. Those that the standard lets match each other are one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Sync,
+    Broadcast,
+    Reduce,
+    InclusiveScan,
+    ExclusiveScan,
+    Collect,
+    Fcollect,
+    Alltoall,
+    Split,
+    Destroy,
+    Allocate,
+    Reallocate,
+    Free,
+    ComputeStart,
+    ComputeEnd,
+    Finalize,
+}
+
+/// The operation of a reduction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(u8)]
+#[allow(missing_docs, reason = "the standard's names")]
+pub enum ReduceOp {
+    And,
+    Or,
+    Xor,
+    Max,
+    Min,
+    Sum,
+    Prod,
+}
+
+/// What kind of number a reduction combines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(u8)]
+pub enum Class {
+    /// A signed integer.
+    Signed,
+    /// An unsigned integer.
+    Unsigned,
+    /// A floating-point number.
+    Float,
+    /// A `bfloat16`.
+    BFloat,
+    /// A pair of floating-point numbers.
+    Complex,
+}
+
+/// A reduction's operation and type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(C)]
+pub(crate) struct Operation {
+    pub op: ReduceOp,
+    pub class: Class,
+    /// The bytes in an element.
+    pub size: u8,
+}
+
+/// A collective call, with those arguments that must be equal on all PEs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(C)]
+pub(crate) struct Call {
+    pub kind: Kind,
+    pub operation: Operation,
+    pub root: u32,
+    /// Bytes of data; or for a call that has none, what identifies its other arguments.
+    pub count: u64,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(kind: Kind, count: usize) -> Self {
+        let operation = Operation { op: ReduceOp::And, class: Class::Signed, size: 0 };
+        Self { kind, operation, root: 0, count: count as u64 }
+    }
+
+    #[inline]
+    pub fn to_bits(self) -> [u64; 2] {
+        bytemuck::cast(self)
+    }
+
+    /// The error for when `pe` made the call `theirs` where `me` made `mine`.
+    #[cold]
+    pub fn mismatch(me: usize, mine: [u64; 2], pe: usize, theirs: [u64; 2]) -> Error {
+        let [mine, theirs] = [mine, theirs].map(|bits| {
+            bytemuck::checked::try_cast::<_, Self>(bits).map_or("an unknown collective".into(), |call| call.to_string())
+        });
+        let theirs = if mine == theirs { "the same with other arguments" } else { &theirs };
+        Error::Mismatch(format!(
+            "PE {me} called {mine}, but at that point PE {pe} called {theirs}. \
+             The PEs of a team must make the same collective calls, in the same order."
+        ))
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, operation: Operation { op, class, size }, root, count } = *self;
+        let mut combining = |name: &str| {
+            let (op, class) = (format!("{op:?}").to_lowercase(), format!("{class:?}").to_lowercase());
+            write!(f, "a {op} {name} of {} {class} elements of {size} bytes", count / u64::from(size.max(1)))
+        };
+        match kind {
+            Kind::Reduce => combining("reduction"),
+            Kind::InclusiveScan => combining("inclusive scan"),
+            Kind::ExclusiveScan => combining("exclusive scan"),
+            Kind::Sync => f.write_str("a barrier or sync (such as shmem_barrier_all)"),
+            Kind::Broadcast => write!(f, "a broadcast of {count} bytes from root {root}"),
+            Kind::Collect => f.write_str("a collect"),
+            Kind::Fcollect => write!(f, "an fcollect of {count} bytes"),
+            Kind::Alltoall => write!(f, "an alltoall of {count} bytes to each PE"),
+            Kind::Split => f.write_str("a team split"),
+            Kind::Destroy => f.write_str("shmem_team_destroy"),
+            Kind::Allocate => f.write_str("an allocation (such as shmem_malloc)"),
+            Kind::Reallocate => write!(f, "shmem_realloc of the block at heap offset {count}"),
+            Kind::Free => write!(f, "shmem_free of the block at heap offset {count}"),
+            Kind::ComputeStart => f.write_str("Shmem::compute"),
+            Kind::ComputeEnd => f.write_str("the end of Shmem::compute"),
+            Kind::Finalize => f.write_str("shmem_finalize (or returned from main)"),
+        }
+    }
+}

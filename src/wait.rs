@@ -1,0 +1,58 @@
+//! How a thread passes the time until memory changes: it spins, then yields, then sleeps.
+//!
+//! Inlined puts, stores through `shmem_ptr`, NICs and GPUs wake nobody, so a sleeper wakes by itself and looks again.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// Whether this machine has more PEs than processors for them. Relaxed throughout: it is a hint.
+static CROWDED: AtomicBool = AtomicBool::new(false);
+
+/// A few microseconds: many times a cache line's trip between cores, and about the cost of a switch of threads.
+const SPINS: u32 = 256;
+/// A sleep overshoots by about 60 us, which is negligible only after a wait this long.
+const YIELD_FOR: Duration = Duration::from_millis(5);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+
+pub(crate) fn set_crowded(crowded: bool) {
+    CROWDED.store(crowded, Ordering::Relaxed);
+}
+
+/// Whether the PE that is being waited for may need this thread's processor.
+#[inline]
+pub(crate) fn crowded() -> bool {
+    CROWDED.load(Ordering::Relaxed)
+}
+
+/// The state of one wait.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    spins: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Backoff {
+    /// Spins or yields once; or, when the wait has lasted, says how long the caller should sleep.
+    #[inline]
+    pub fn snooze(&mut self) -> Option<Duration> {
+        if self.spins < SPINS && !crowded() {
+            self.spins += 1;
+            std::hint::spin_loop();
+            None
+        } else {
+            self.give_way()
+        }
+    }
+
+    #[cold]
+    fn give_way(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        let waited = now - *self.yielding_since.get_or_insert(now);
+        if waited < YIELD_FOR {
+            std::thread::yield_now();
+            None
+        } else {
+            Some((waited / 256).min(LONGEST_SLEEP))
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Anonymous shared files, and their mappings.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::ptr::NonNull;
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::sys::resource::{Resource, getrlimit};
+
+pub(crate) const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// The size of a page.
+pub fn page_size() -> usize {
+    // SAFETY: reads a value that the kernel gave the process at start.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// Memory with a descriptor and no name, which is freed when its last descriptor and mapping are gone.
+#[derive(Debug)]
+pub struct SharedFile(pub(crate) File);
+
+impl SharedFile {
+    /// An empty file. `label` shows in `/proc/PID/maps`.
+    pub fn new(label: &CStr) -> io::Result<Self> {
+        Ok(Self(memfd_create(label, MFdFlags::MFD_CLOEXEC)?.into()))
+    }
+
+    /// Sets the length. Pages are allocated when they are first touched.
+    pub fn set_len(&self, len: usize) -> io::Result<()> {
+        // Past `ulimit -f` the kernel would raise SIGXFSZ, which kills.
+        if len as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "shared memory counts against `ulimit -f`"));
+        }
+        self.0.set_len(len as u64)
+    }
+
+    /// How many bytes have been touched, and so are backed by memory or swap.
+    pub fn allocated(&self) -> io::Result<usize> {
+        Ok(self.0.metadata()?.blocks() as usize * 512)
+    }
+
+    /// Zeroes `range`, and gives its whole pages back to the system.
+    pub fn discard(&self, range: Range<usize>) -> io::Result<()> {
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.0, punch, range.start as _, range.len() as _)?)
+    }
+}
+
+impl AsFd for SharedFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A range of addresses, unmapped on drop.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a `Mapping` gives out only a raw pointer, and any thread may unmap it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Takes `len` bytes of address space, which can be neither read nor written.
+    pub fn reserve(len: usize) -> io::Result<Self> {
+        Self::anonymous(len, ProtFlags::PROT_NONE)
+    }
+
+    pub(crate) fn anonymous(len: usize, protection: ProtFlags) -> io::Result<Self> {
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mman::mmap_anonymous(None, non_zero(len)?, protection, flags) }?;
+        Ok(Self { start: start.cast(), len })
+    }
+
+    /// Maps `len` bytes of `file` at a multiple of `align`; both are multiples of the page size. The file may be shorter,
+    /// and grow into the mapping later. The mapping is left out of core dumps, which would touch every page of it.
+    pub fn shared(file: BorrowedFd<'_>, len: usize, align: usize) -> io::Result<Self> {
+        let mut mapping = Self::reserve(len + align - page_size())?;
+        let head = mapping.start.align_offset(align);
+        // Dropping the parts before and after the aligned range unmaps them.
+        let mut aligned = mapping.split_off(head);
+        drop(aligned.split_off(len));
+        let (at, flags) = (aligned.start.addr(), MapFlags::MAP_SHARED | MapFlags::MAP_FIXED);
+        // SAFETY: replaces only the reservation made above.
+        unsafe { mman::mmap(Some(at), non_zero(len)?, READ_WRITE, flags, file, 0) }?;
+        aligned.advise(len, MmapAdvise::MADV_DONTDUMP);
+        Ok(aligned)
+    }
+
+    /// The first address.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// Puts the first `len` bytes into core dumps.
+    pub fn include_in_dumps(&self, len: usize) {
+        self.advise(len, MmapAdvise::MADV_DODUMP);
+    }
+
+    fn advise(&self, len: usize, advice: MmapAdvise) {
+        // SAFETY: the range is ours, and advice about dumps changes no contents; nor does it matter if it is refused.
+        let _ = unsafe { mman::madvise(self.start.cast(), len.min(self.len), advice) };
+    }
+
+    fn split_off(&mut self, at: usize) -> Self {
+        assert!(at <= self.len);
+        // SAFETY: within the mapping, or at its end.
+        let rest = Self { start: unsafe { self.start.add(at) }, len: self.len - at };
+        self.len = at;
+        rest
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            // SAFETY: the range is ours, and whoever took its pointer has kept the `Mapping` alive while using it.
+            let _ = unsafe { mman::munmap(self.start.cast(), self.len) };
+        }
+    }
+}
+
+pub(crate) fn non_zero(len: usize) -> io::Result<NonZeroUsize> {
+    NonZeroUsize::new(len).ok_or_else(|| io::ErrorKind::InvalidInput.into())
+}
+
+/// The name that the kernel gives the mapping around `address`: a path, `[stack]` or `[heap]`, or "" if it is
+/// anonymous. `None` if nothing is mapped there.
+pub fn name_of_mapping(address: usize) -> io::Result<Option<String>> {
+    let maps = std::fs::read("/proc/self/maps")?;
+    Ok(String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        range.contains(&address).then(|| fields.nth(4).unwrap_or_default().trim().to_owned())
+    }))
+}

@@ -1,0 +1,192 @@
+//! Moves the executable's writable data onto a shared file, in place, and gives a forked child a private copy again.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::ptr::{self, NonNull};
+use std::sync::Once;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::mman::{self, MRemapFlags, MapFlags};
+use nix::unistd::{Whence, lseek};
+
+use crate::mapping::{Mapping, READ_WRITE, SharedFile, non_zero, page_size};
+use crate::program::{Pages, Program};
+
+/// The executable's static variables, on a file that other processes can map.
+pub struct SharedStatics {
+    file: SharedFile,
+    /// The addresses that the file covers. Read-only segments between the writable ones are copied, not replaced.
+    span: Range<usize>,
+    pages: Vec<Pages>,
+}
+
+static SHARED: AtomicPtr<SharedStatics> = AtomicPtr::new(ptr::null_mut());
+
+impl SharedStatics {
+    /// The statics, if they have been shared in this process.
+    pub fn get() -> Option<&'static Self> {
+        // Acquire: pairs with the Release in `share`.
+        // SAFETY: null, or leaked by `share`.
+        unsafe { SHARED.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// Shares the statics, unless that has been done.
+    ///
+    /// # Safety
+    /// No other thread writes to the executable's data meanwhile: such a write could be lost.
+    pub unsafe fn share() -> io::Result<()> {
+        if Self::get().is_some() {
+            return Ok(());
+        }
+        let pages = Program::this().data_pages();
+        let (Some(first), Some(last)) = (pages.first(), pages.last()) else { return Ok(()) };
+        let span = first.range.start..last.range.end;
+        let file = SharedFile::new(c"oxshmem-statics")?;
+        file.set_len(span.len())?;
+        let statics = Box::leak(Box::new(Self { file, span, pages }));
+
+        static FORK_HANDLERS: Once = Once::new();
+        // SAFETY: the handlers do nothing until `SHARED` is set.
+        FORK_HANDLERS.call_once(|| unsafe {
+            libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child));
+        });
+
+        // In a static link this library's own data is being moved too, so nothing below allocates or sets a static.
+        let pagemap = File::open("/proc/self/pagemap").ok();
+        for pages in &statics.pages {
+            statics.copy_in(pages.range.start..pages.zeroed_from)?;
+            for_each_touched(pagemap.as_ref(), pages.zeroed_from..pages.range.end, |page| statics.copy_in(page))?;
+        }
+        for (offset, range) in statics.writable() {
+            let (at, len) = (non_zero(range.start)?, non_zero(range.len())?);
+            let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+            // SAFETY: the file holds what these pages hold, and the caller vouches that they have not changed.
+            unsafe { mman::mmap(Some(at), len, READ_WRITE, flags, &statics.file, offset as _) }?;
+        }
+        // Release: pairs with the Acquire in `get`.
+        SHARED.store(statics, Ordering::Release);
+        Ok(())
+    }
+
+    /// The addresses that the file covers.
+    pub fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
+    /// Each writable range of addresses, after its offset in the file.
+    fn writable(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let writable = self.pages.iter().filter(|pages| pages.writable);
+        writable.map(|pages| (pages.range.start - self.span.start, pages.range.clone()))
+    }
+
+    fn copy_in(&self, mut range: Range<usize>) -> io::Result<()> {
+        while !range.is_empty() {
+            let (fd, offset) = (self.as_fd().as_raw_fd(), range.start - self.span.start);
+            // SAFETY: the range is mapped. The bare system call keeps AddressSanitizer from objecting to the guard zones
+            // that it puts between statics.
+            let written = unsafe { libc::syscall(libc::SYS_pwrite64, fd, range.start, range.len(), offset) };
+            range.start += Errno::result(written)? as usize;
+        }
+        Ok(())
+    }
+
+    /// A private copy of the file. Its holes are skipped, since reading them would allocate them.
+    fn snapshot(&self) -> io::Result<Mapping> {
+        let copy = Mapping::anonymous(self.span.len(), READ_WRITE)?;
+        let mut end = 0;
+        loop {
+            let start = match lseek(&self.file, end, Whence::SeekData) {
+                Err(Errno::ENXIO) => return Ok(copy),
+                found => found?,
+            };
+            end = lseek(&self.file, start, Whence::SeekHole)?.min(self.span.len() as _);
+            if start >= end {
+                return Ok(copy);
+            }
+            // SAFETY: within `copy`, which nobody else has.
+            let into = unsafe { std::slice::from_raw_parts_mut(copy.as_ptr().add(start as _), (end - start) as _) };
+            self.file.0.read_exact_at(into, start as u64)?;
+        }
+    }
+}
+
+impl AsFd for SharedStatics {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// Calls `visit` on each page of the anonymous `range` that may hold more than zeros.
+fn for_each_touched(
+    pagemap: Option<&File>,
+    range: Range<usize>,
+    mut visit: impl FnMut(Range<usize>) -> io::Result<()>,
+) -> io::Result<()> {
+    const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+    let page = page_size();
+    let mut buffer = [0u64; 4096];
+    for start in range.clone().step_by(buffer.len() * page) {
+        let count = buffer.len().min((range.end - start) / page);
+        let entries = &mut buffer[..count];
+        let at = (start / page * size_of::<u64>()) as u64;
+        // Sandboxes hide the page map; every page is then looked at.
+        if pagemap.is_none_or(|pagemap| pagemap.read_exact_at(bytemuck::cast_slice_mut(entries), at).is_err()) {
+            entries.fill(PRESENT_OR_SWAPPED);
+        }
+        if entries.iter().fold(0, |any, entry| any | entry) & PRESENT_OR_SWAPPED == 0 {
+            continue;
+        }
+        for (index, _) in entries.iter().enumerate().filter(|&(_, entry)| entry & PRESENT_OR_SWAPPED != 0) {
+            let address = start + index * page;
+            // SAFETY: a mapped page, which nobody writes to meanwhile.
+            let words = unsafe { std::slice::from_raw_parts(address as *const u64, page / size_of::<u64>()) };
+            if words.iter().any(|&word| word != 0) {
+                visit(address..address + page)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+thread_local! {
+    /// The copy that the child of the fork in progress will adopt. It cannot be taken in the child, because the parent
+    /// runs on meanwhile; nor kept in a static, which the two would share.
+    static SNAPSHOT: Cell<Option<ManuallyDrop<Mapping>>> = const { Cell::new(None) };
+}
+
+extern "C" fn before_fork() {
+    SNAPSHOT.set(SharedStatics::get().and_then(|statics| statics.snapshot().ok()).map(ManuallyDrop::new));
+}
+
+extern "C" fn after_fork_in_parent() {
+    drop(SNAPSHOT.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn after_fork_in_child() {
+    let Some(statics) = SharedStatics::get() else { return };
+    let adopted = SNAPSHOT.take().is_some_and(|copy| {
+        statics.writable().all(|(offset, range)| {
+            let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
+            // SAFETY: the child has one thread, and the copy holds what the statics held when it was forked.
+            unsafe {
+                let from = NonNull::new_unchecked(copy.as_ptr().add(offset)).cast();
+                mman::mremap(from, range.len(), range.len(), flags, NonNull::new(range.start as *mut _)).is_ok()
+            }
+        })
+    });
+    if !adopted {
+        let _ = nix::unistd::write(io::stderr(), b"oxshmem: fork: cannot copy the static variables for the child\n");
+        // SAFETY: ends the child before it can write to its parent's variables.
+        unsafe { libc::_exit(127) };
+    }
+    // Relaxed: the child has one thread.
+    SHARED.store(ptr::null_mut(), Ordering::Relaxed);
+    // SAFETY: nothing refers to the file any more. Left open, it would keep the parent's pages alive.
+    unsafe { libc::close(statics.as_fd().as_raw_fd()) };
+}
