@@ -1,5 +1,6 @@
 //! The `oxshmem` command, also known as `oshrun`, `oshcc` and `oshc++`: picks a subcommand.
 
+mod cc;
 mod run;
 
 use std::ffi::OsString;
@@ -15,8 +16,11 @@ struct Subcommand {
     main: fn(Vec<OsString>) -> ExitCode,
 }
 
-const SUBCOMMANDS: &[Subcommand] =
-    &[Subcommand { name: "run", alias: Some("oshrun"), about: "Run a program on several PEs", main: run::main }];
+const SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand { name: "run", alias: Some("oshrun"), about: "Run a program on several PEs", main: run::main },
+    Subcommand { name: "cc", alias: Some("oshcc"), about: "Compile and link a C program", main: cc::c },
+    Subcommand { name: "c++", alias: Some("oshc++"), about: "Compile and link a C++ program", main: cc::cxx },
+];
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args_os();
