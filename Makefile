@@ -1,0 +1,69 @@
+# Builds, tests and installs oxshmem. docs/install.md describes the targets and the variables.
+
+PREFIX  ?= /usr/local
+PROFILE ?= release
+NP      ?= 4
+CARGO   ?= cargo
+CARGO_TARGET_DIR ?= target
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+# Programs inline the layout of the library's records, which may change with each minor version.
+SONAME  := liboxshmem.so.$(basename $(VERSION))
+OUTPUT  := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
+# A complete installation, which `make install` copies.
+TREE    := $(OUTPUT)/tree
+SOURCES := Makefile Cargo.toml Cargo.lock \
+           $(shell find src sys bootstrap launcher capi device -name '.?*' -prune -o -name tests -prune -o -print)
+
+# Recipes get this from the environment, so that it may hold any character. Not every shell expands the ~ in PREFIX=~/x.
+export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
+export CARGO_TARGET_DIR
+
+.PHONY: all run test install uninstall dist clean
+
+all: $(TREE).done
+
+run:
+	$(CARGO) build --profile $(PROFILE) --bin oxshmem --example jacobi
+	$(OUTPUT)/oxshmem run -np $(NP) $(OUTPUT)/examples/jacobi
+
+test:
+	$(CARGO) test --workspace
+
+# The tree is a real target, so that `sudo make install` after `make` needs no cargo.
+$(TREE).done: $(SOURCES)
+	@mkdir -p $(OUTPUT)
+	$(CARGO) build --profile $(PROFILE) --message-format json-render-diagnostics >$(TREE).json
+	rm -rf $(TREE) && mkdir -p $(TREE)/bin $(TREE)/lib/pkgconfig $(TREE)/lib/cmake/oxshmem
+	cp $(OUTPUT)/oxshmem $(TREE)/bin
+	for name in oshrun oshcc oshc++; do ln -s oxshmem $(TREE)/bin/$$name; done
+	cp $(OUTPUT)/liboxshmem_capi.a $(TREE)/lib/liboxshmem.a
+	$(if $(filter release,$(PROFILE)),strip --strip-debug -R .llvmbc -R .llvmcmd $(TREE)/lib/liboxshmem.a)
+	generated=$$(sed -n '/oxshmem-capi@/s/.*"out_dir":"\([^"]*\)".*/\1/p' $(TREE).json) && \
+	cp -R "$$generated/include" $(TREE) && \
+	$(CC) -shared -o $(TREE)/lib/$(SONAME) -Wl,-soname,$(SONAME),--gc-sections,-z,defs,-z,nodelete,-z,relro \
+	    -Xlinker --version-script="$$generated/exports.map" -u pshmem_init $(TREE)/lib/liboxshmem.a \
+	    $(LDFLAGS) -pthread -ldl -lm
+	ln -s $(SONAME) $(TREE)/lib/liboxshmem.so
+	cp -R $(wildcard device/shmem_device.h) device/shmem_device $(TREE)/include
+	sed 's/@VERSION@/$(VERSION)/' capi/package/oxshmem.pc.in >$(TREE)/lib/pkgconfig/oxshmem.pc
+	sed 's/@VERSION@/$(VERSION)/' capi/package/oxshmem-config-version.cmake.in \
+	    >$(TREE)/lib/cmake/oxshmem/oxshmem-config-version.cmake
+	cp capi/package/oxshmem-config.cmake $(TREE)/lib/cmake/oxshmem
+	chmod -R a+rX $(TREE)
+	touch -r $(TREE).json $@
+
+# Files are replaced, not overwritten, so jobs that are running keep theirs.
+install: all
+	umask 022 && for part in bin include lib; do \
+	    mkdir -p "$$INSTALL_ROOT/$$part" && cp -RP --remove-destination $(TREE)/$$part/. "$$INSTALL_ROOT/$$part/" || exit; \
+	done
+
+uninstall: all
+	find $(TREE) ! -type d -printf '%P\n' | while read -r file; do rm -f "$$INSTALL_ROOT/$$file"; done
+
+dist:
+	git archive --prefix=oxshmem-$(VERSION)/ -o oxshmem-$(VERSION).tar.gz HEAD
+
+clean:
+	$(CARGO) clean

@@ -1,0 +1,57 @@
+/* What the declarations in <shmem.h> need from the compiler and the language. Not for direct use. */
+#ifndef OXSHMEM_BASE_H
+#define OXSHMEM_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __GNUC__
+#define OXSHMEM_EXTENSION __extension__
+#define OXSHMEM_NORETURN __attribute__((__noreturn__))
+#else
+#define OXSHMEM_EXTENSION
+#define OXSHMEM_NORETURN
+#endif
+
+#ifdef __cplusplus
+#define OXSHMEM_HANDLE(type, number) (reinterpret_cast<type>(number))
+#else
+#define OXSHMEM_HANDLE(type, number) ((type)number)
+#endif
+
+/* C++ has these types only as an extension. Their layout is std::complex's. */
+OXSHMEM_EXTENSION typedef float _Complex oxshmem_complexf_t;
+OXSHMEM_EXTENSION typedef double _Complex oxshmem_complexd_t;
+
+/* Where one segment of symmetric memory of one PE is mapped. A PE has two in a row, the lower address first. */
+struct oxshmem_route {
+    char *base;   /* this PE's own segment */
+    size_t len;   /* 0 unless it is mapped; grows with the heap */
+    char *mapped; /* that PE's segment, in this process */
+    void *unused;
+};
+
+/* A team's way into the table of routes. All zeros sends every call to the library. */
+struct oxshmem_view {
+    uint32_t n_pes;
+    uint32_t n_atomic_pes; /* 0 when atomics must go through the network */
+    uint32_t all_mapped;   /* fence and quiet concern only the processor */
+    int32_t start;
+    char *split; /* the base of this PE's higher segment */
+    const char *routes;
+    ptrdiff_t stride;
+};
+
+struct oxshmem_ctx {
+    struct oxshmem_view view;
+    void *state;
+};
+
+/* Routines are inlined unless the optimizer is off, or the program asks not to. ThreadSanitizer does not model
+ * fences, and a GPU compiler would take the bodies for device code. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(OXSHMEM_NO_INLINE) && !defined(__SANITIZE_THREAD__) && \
+    !defined(__CUDACC__) && !defined(__HIP__)
+#define OXSHMEM_INLINES 1
+#endif
+
+#endif

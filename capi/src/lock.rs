@@ -1,0 +1,22 @@
+//! Locks.
+
+use std::ffi::{c_int, c_long};
+
+use crate::ctx::CtxHandle;
+use crate::routine::Routine;
+
+pub unsafe fn set(at: Routine, lock: *mut c_long) {
+    // SAFETY: the standard's.
+    at.check(unsafe { CtxHandle::DEFAULT.get(at).set_lock(lock) });
+}
+
+/// Zero means that the lock was taken.
+pub unsafe fn test(at: Routine, lock: *mut c_long) -> c_int {
+    // SAFETY: the standard's.
+    (!at.check(unsafe { CtxHandle::DEFAULT.get(at).test_lock(lock) })).into()
+}
+
+pub unsafe fn clear(at: Routine, lock: *mut c_long) {
+    // SAFETY: the standard's.
+    at.check(unsafe { CtxHandle::DEFAULT.get(at).clear_lock(lock) });
+}

@@ -1,0 +1,46 @@
+//! How a routine reports failure: under the name that the user called, or by its result.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
+
+use oxshmem::{Error, raw};
+
+/// A static C string. It takes one register, and costs nothing until it is printed.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Routine(*const c_char);
+
+impl Routine {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self(name.as_ptr())
+    }
+
+    /// Reports why the routine failed, and ends the job.
+    #[cold]
+    #[inline(never)]
+    pub fn fail(self, cause: impl Display) -> ! {
+        // SAFETY: it came from a static C string.
+        raw::fatal(&unsafe { CStr::from_ptr(self.0) }.to_string_lossy(), &cause)
+    }
+
+    /// The value, or the end of the job.
+    #[inline(always)]
+    pub fn check<T>(self, result: Result<T, Error>) -> T {
+        match result {
+            Ok(value) => value,
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// The size of `count` elements.
+    #[inline(always)]
+    pub fn bytes<T>(self, count: usize) -> usize {
+        self.check(count.checked_mul(size_of::<T>()).ok_or_else(Error::overflow))
+    }
+}
+
+/// The standard's result: zero if the routine could be done.
+#[inline(always)]
+pub fn status<T>(done: Option<T>) -> c_int {
+    done.is_none().into()
+}

@@ -1,0 +1,120 @@
+//! Makes the installed tree, and builds and runs programs with it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+pub const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
+pub const STATIC: &str = "-static-liboxshmem";
+
+/// The arguments of `oshrun` that choose each route.
+pub const ROUTES: &[&[&str]] = &[&[]];
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// `make`, for the profile and the target directory that this test was built with.
+pub fn make() -> Command {
+    let mut make = Command::new("make");
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    make.current_dir(repository()).env_remove("MAKEFLAGS").env("CARGO", env!("CARGO"));
+    make.env("CARGO_TARGET_DIR", target.strip_prefix(repository()).unwrap_or(target));
+    make.arg(if cfg!(debug_assertions) { "PROFILE=dev" } else { "PROFILE=release" });
+    make
+}
+
+/// The tree that `make install` copies.
+pub fn tree() -> &'static Path {
+    static TREE: LazyLock<PathBuf> = LazyLock::new(|| {
+        // Some test runners start a process for each test.
+        let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        let lock = File::create(scratch.join("tree.lock")).unwrap();
+        lock.lock().unwrap();
+        succeed(&mut make());
+        scratch.with_file_name(if cfg!(debug_assertions) { "debug" } else { "release" }).join("tree")
+    });
+    &TREE
+}
+
+/// One of the tree's commands, to be run in `tests/c`, with none of cargo's help in finding libraries.
+pub fn tool(name: &str) -> Command {
+    let mut command = Command::new(tree().join("bin").join(name));
+    command.current_dir(repository().join("capi/tests/c")).env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+/// The first of `names` that is installed. If none is, the test of `what` is skipped.
+pub fn installed<'a>(names: &[&'a str], what: &str, package: &str) -> Option<&'a str> {
+    let found = names.iter().copied().find(|name| Command::new(name).arg("--version").output().is_ok());
+    if found.is_none() {
+        oxshmem::testing::skip(what, package);
+    }
+    found
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ending {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn ending(command: &mut Command) -> Ending {
+    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ending { status: output.status.code(), stdout, stderr }
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let Ending { status, stdout, stderr } = ending(command);
+    assert_eq!(status, Some(0), "{command:?}\n{stdout}{stderr}");
+    stdout
+}
+
+/// A file that the compiler made, which is removed with this.
+pub struct Built {
+    pub path: PathBuf,
+    _directory: TempDir,
+}
+
+impl Built {
+    #[track_caller]
+    pub fn by(compiler: &mut Command) -> Self {
+        let directory = scratch();
+        let path = directory.path().join("built");
+        succeed(compiler.arg("-o").arg(&path));
+        Self { path, _directory: directory }
+    }
+
+    /// A job of this program, to which the program's arguments can be added.
+    pub fn job(&self, n_pes: usize, options: &[impl AsRef<OsStr>]) -> Command {
+        let mut oshrun = tool("oshrun");
+        oshrun.args(["--timeout", "120", "--bind-to", "none", "-np", &n_pes.to_string()]).args(options).arg(&self.path);
+        oshrun
+    }
+
+    #[track_caller]
+    pub fn passes(&self, n_pes: usize, arguments: &[&str]) -> String {
+        succeed(self.job(n_pes, ROUTES[0]).args(arguments))
+    }
+
+    #[track_caller]
+    pub fn passes_on_every_route(&self, n_pes: usize, arguments: &[&str]) {
+        for route in ROUTES {
+            succeed(self.job(n_pes, route).args(arguments));
+        }
+    }
+}
+
+/// Under `target/`, since the system's temporary directory may forbid executables.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
