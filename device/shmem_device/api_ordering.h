@@ -1,0 +1,42 @@
+// The names of fences, and of barriers.
+#ifndef OXSHMEM_DEVICE_API_ORDERING_H
+#define OXSHMEM_DEVICE_API_ORDERING_H
+
+#include "api_names.h"
+#include "api_queries.h"
+#include "transfers.h"
+#include "work.h"
+
+// Quiet needs the sequential fence: after two PEs each put and quiet, at least one's get must see the other's put.
+//
+// A sync must complete this PE's stores, and puts are stores, so sync and barrier are the same.
+#define OXSHMEM_ORDERING(S, G, group, ...)                                                                             \
+    OXSHMEM_DEVICE void S##fence##G(const shmemx_device_ctx_t &, OXSHMEM_SCOPE) {                                      \
+        oxshmem::group_fence(group, oxshmem::Order::acquire_release, scope);                                           \
+    }                                                                                                                  \
+    OXSHMEM_DEVICE void S##quiet##G(const shmemx_device_ctx_t &, OXSHMEM_SCOPE) {                                      \
+        oxshmem::group_fence(group, oxshmem::Order::sequential, scope);                                                \
+    }                                                                                                                  \
+    OXSHMEM_TEAM_BARRIER(S##barrier##G, group)                                                                         \
+    OXSHMEM_TEAM_BARRIER(S##team_sync##G, group)                                                                       \
+    OXSHMEM_WORLD_BARRIER(S##barrier_all##G, group)                                                                    \
+    OXSHMEM_WORLD_BARRIER(S##sync_all##G, group)
+
+#define OXSHMEM_TEAM_BARRIER(name, group)                                                                              \
+    OXSHMEM_HEAD_EXACT() int name(OXSHMEM_TEAM, OXSHMEM_SCOPE) {                                                       \
+        oxshmem::meet(group, OXSHMEM_COLLECTIVE);                                                                      \
+        return 0;                                                                                                      \
+    }
+
+#define OXSHMEM_WORLD_BARRIER(name, group)                                                                             \
+    OXSHMEM_HEAD_EXACT() void name(OXSHMEM_CTX, OXSHMEM_SCOPE) {                                                       \
+        const shmemx_device_team_t team = shmemx_team_world(ctx);                                                      \
+        oxshmem::meet(group, OXSHMEM_COLLECTIVE);                                                                      \
+    }
+
+OXSHMEM_FOR_GROUPS(OXSHMEM_ORDERING, )
+
+// A barrier of this block's threads alone, which orders their accesses to `memory`.
+OXSHMEM_DEVICE void shmemx_block_barrier(shmemx_memory_t memory = SHMEMX_MEMORY_BOTH) { oxshmem::sync_block(memory); }
+
+#endif

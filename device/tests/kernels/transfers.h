@@ -1,0 +1,152 @@
+// Tests of puts, gets, signals and queries.
+#include "harness.h"
+
+namespace tests {
+
+// Every pair of alignments in 256 rounds. The PE checks its neighbour's memory itself, so no barrier is needed.
+TEST(copies_move_the_bytes_named_and_no_others) {
+    const auto &ctx = env.world.ctx;
+    char *source = env.at<char>(0), *dest = env.at<char>(1 << 20), *back = env.at<char>(2 << 20);
+    char *remote = shmem_ptr(ctx, dest, env.next());
+    for (int round = 0; round < 8 + env.effort; round++) {
+        const unsigned pair = round * 77 % 256, from = pair % 16, to = 16 + pair / 16 + round % 7 * 16;
+        const size_t bytes = round == 0 ? 0 : some_size(round, C::form == Form::block ? 70000 : 4500);
+        const size_t span = to + bytes + 32;
+        crew.each(span, [&](size_t i) { source[i] = pattern(round, env.me(), i), remote[i] = back[i] = guard; });
+        CALL(putmem, ctx, dest + to, source + from, bytes, env.next());
+        CALL(quiet, ctx);
+        CALL(getmem, ctx, back + from, dest + to, bytes, env.next());
+        crew.each(span, [&](size_t i) {
+            EXPECT(remote[i] == (i - to < bytes ? pattern(round, env.me(), i - to + from) : guard), round);
+            EXPECT(back[i] == (i - from < bytes ? pattern(round, env.me(), i) : guard), round);
+        });
+        crew.sync();
+    }
+}
+
+TEST(empty_calls_accept_null) {
+    const auto &ctx = env.world.ctx;
+    long *null = nullptr;
+    CALL(long_put, ctx, null, null, 0, env.next());
+    CALL(long_get, ctx, null, null, 0, env.next());
+    CALL(long_iput, ctx, null, null, 2, 3, 0, env.next());
+    CALL(long_broadcast, env.world, null, null, 0, 0);
+    CALL(long_collect, env.world, null, null, 0);
+    CALL(long_sum_reduce, env.world, null, null, 0);
+    // With no data, the signal still goes.
+    uint64_t *signal = env.at<uint64_t>(0);
+    CALL(long_put_signal, ctx, null, null, 0, signal, 7, SHMEM_SIGNAL_SET, env.next());
+    EXPECT(shmem_signal_wait_until(ctx, signal, SHMEM_CMP_NE, 0) == 7, 0);
+}
+
+TEST(typed_transfers_reach_the_pe_that_the_context_names) {
+    const auto &team = env.alternate;
+    const auto &ctx = team.ctx;
+    const int n = shmem_n_pes(ctx), next = (shmem_my_pe(ctx) + 1) % n, previous = (shmem_my_pe(ctx) + n - 1) % n;
+    const int sender = shmem_team_translate_pe(team, previous, env.world);
+    short *shorts = env.at<short>(2);
+    double *doubles = env.at<double>(1024);
+    auto *halves = env.at<oxshmem::Half>(2048);
+    long *wide = env.at<long>(4096 + 8);
+
+    // Sources need not be symmetric, nor in global memory, but every thread of a group must pass the same one.
+    short own_shorts[5];
+    short *source = C::form == Form::thread ? own_shorts : env.at<short>(8192);
+    long *wide_source = env.at<long>(9000);
+    crew.each(5, [&](size_t i) { source[i] = short(-100 * env.me() - int(i)); });
+    crew.each(4, [&](size_t i) { wide_source[i] = 10 * env.me() + long(i) + 1; });
+    CALL(short_put_nbi, ctx, shorts, source, 5, next);
+    CALL(put128, ctx, wide, wide_source, 2, next);
+    if (crew.rank == 0) {
+        shmem_double_p(ctx, doubles, env.me() + 0.5, next);
+        shmem_half_p(ctx, halves + 1, oxshmem::Half(env.me() + 0.25f), next);
+    }
+    CALL(barrier, team);
+
+    for (int i = -1; i < 6; i++) EXPECT(shorts[i] == (i >= 0 && i < 5 ? -100 * sender - i : 0), i);
+    for (int i = -1; i < 5; i++) EXPECT(wide[i] == (i >= 0 && i < 4 ? 10 * sender + i + 1 : 0), i);
+    EXPECT(*doubles == sender + 0.5, sender);
+    EXPECT(halves[0].bits == 0 && float(halves[1]) == sender + 0.25f && halves[2].bits == 0, sender);
+    EXPECT(shmem_g(ctx, doubles, next) == env.me() + 0.5, next);
+    crew.sync();
+    CALL(get_nbi, ctx, source, shorts + 1, 2, next);
+    CALL(quiet, ctx);
+    EXPECT(source[0] == -100 * env.me() - 1 && source[1] == -100 * env.me() - 2, source[0]);
+}
+
+TEST(strided_transfers_leave_the_gaps_alone) {
+    const auto &ctx = env.world.ctx;
+    int *source = env.at<int>(0), *dest = env.at<int>(1 << 20), *back = env.at<int>(2 << 20);
+    int *remote = shmem_ptr(ctx, dest, env.next());
+    for (int round = 0; round < 6; round++) {
+        // Single elements, runs that the group shares out, and runs that it copies one by one.
+        const size_t length = round < 2 ? 1 : round < 4 ? 3 : 4 * crew.size + 1, count = round < 4 ? 70 : 3;
+        const size_t sst = length + round % 2, dst = length + 2, span = dst * count;
+        crew.each(span, [&](size_t i) { source[i] = int(i) + 1, remote[i] = back[i] = -1; });
+        if (length == 1) CALL(int_iput, ctx, dest, source, dst, sst, count, env.next());
+        else CALL(int_ibput, ctx, dest, source, dst, sst, length, count, env.next());
+        CALL(quiet, ctx);
+        if (length == 1) CALL(iget32, ctx, back, dest, sst, dst, count, env.next());
+        else CALL(ibget, ctx, back, dest, sst, dst, length, count, env.next());
+        crew.each(span, [&](size_t i) {
+            EXPECT(remote[i] == (i % dst < length ? int(i / dst * sst + i % dst) + 1 : -1), round);
+            EXPECT(back[i] == (i % sst < length && i / sst < count ? int(i) + 1 : -1), round);
+        });
+        crew.sync();
+    }
+}
+
+TEST(many_pes_add_to_one_signal_and_every_payload_is_visible) {
+    const auto &ctx = env.world.ctx;
+    const size_t count = 301;
+    auto *signal = env.at<unsigned long long>(0);
+    int *source = env.at<int>(1024), *inbox = env.at<int>(8192);
+    for (int round = 1; round <= 2 + env.effort / 8; round++) {
+        crew.each(count, [&](size_t i) { source[i] = mix(round, env.me(), i); });
+        for (int pe = 0; pe < env.n_pes(); pe++)
+            CALL(int_put_signal, ctx, inbox + env.me() * count, source, count, signal, 3, SHMEM_SIGNAL_ADD, pe);
+        CALL(signal_wait_until, ctx, signal, SHMEM_CMP_EQ, 3 * round * env.n_pes());
+        crew.each(count * env.n_pes(),
+                  [&](size_t i) { EXPECT(inbox[i] == int(mix(round, i / count, i % count)), round); });
+        CALL(barrier_all, ctx);
+    }
+}
+
+TEST(a_bare_signal_is_ordered_by_fence) {
+    const auto &ctx = env.world.ctx;
+    uint64_t *set = env.at<uint64_t>(0), *added = env.at<uint64_t>(128);
+    long *data = env.at<long>(1024);
+    for (long round = 1; round <= 2 + env.effort / 8; round++) {
+        crew.each(100, [&](size_t i) { shmem_long_p(ctx, data + i, round, env.next()); });
+        CALL(fence, ctx);
+        if (crew.rank == 0 && round % 2) shmem_signal_set(ctx, set, round, env.next());
+        if (crew.rank == 0 && round % 2 == 0) shmem_signal_add(ctx, added, 2, env.next());
+        CALL(signal_wait_until, ctx, round % 2 ? set : added, SHMEM_CMP_GE, round);
+        EXPECT(shmem_signal_fetch(ctx, round % 2 ? set : added) == uint64_t(round), round);
+        crew.each(100, [&](size_t i) { EXPECT(data[i] == round, round); });
+        CALL(sync_all, ctx);
+    }
+}
+
+TEST(queries_answer_for_any_pe_and_address) {
+    const auto &ctx = env.world.ctx;
+    const auto &half = env.alternate;
+    int local = 0, *symmetric = env.at<int>(0);
+    EXPECT(shmem_team_my_pe(half) == env.me() / 2, 0);
+    EXPECT(shmem_team_n_pes(half) == (env.n_pes() + 1 - env.me() % 2) / 2, 0);
+    EXPECT(shmem_team_my_pe(shmemx_team_world(half.ctx)) == env.me(), 0);
+    for (int pe = -1; pe <= env.n_pes(); pe++) {
+        const bool exists = pe >= 0 && pe < env.n_pes(), member = exists && pe % 2 == env.me() % 2;
+        EXPECT(shmem_team_translate_pe(env.world, pe, half) == (member ? pe / 2 : -1), pe);
+        EXPECT(shmem_pe_accessible(ctx, pe) == exists && shmem_addr_accessible(ctx, symmetric, pe) == exists, pe);
+        EXPECT((shmem_ptr(ctx, symmetric, pe) != nullptr) == exists, pe);
+        EXPECT(!shmem_addr_accessible(ctx, &local, pe) && !shmem_ptr(ctx, &local, pe), pe);
+        if (member) EXPECT(shmem_team_ptr(half, symmetric, pe / 2) == shmem_ptr(ctx, symmetric, pe), pe);
+    }
+    EXPECT(shmem_ptr(ctx, symmetric, env.me()) == symmetric, 0);
+    *shmem_ptr(ctx, symmetric, env.next()) = env.me() + 1;
+    shmem_barrier_all(ctx);
+    EXPECT(*symmetric == env.previous() + 1, *symmetric);
+}
+
+} // namespace tests
