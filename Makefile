@@ -19,7 +19,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test install uninstall dist clean
+.PHONY: all run test compare install uninstall dist clean
 
 all: $(TREE).done
 
@@ -29,6 +29,9 @@ run:
 
 test:
 	$(CARGO) test --workspace
+
+compare: all
+	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/host/compare $(TREE) $(TESTS)
 
 # The tree is a real target, so that `sudo make install` after `make` needs no cargo.
 $(TREE).done: $(SOURCES)

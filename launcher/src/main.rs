@@ -1,5 +1,6 @@
 //! The `oxshmem` command, also known as `oshrun`, `oshcc` and `oshc++`: picks a subcommand.
 
+mod bench;
 mod cc;
 mod run;
 
@@ -20,6 +21,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { name: "run", alias: Some("oshrun"), about: "Run a program on several PEs", main: run::main },
     Subcommand { name: "cc", alias: Some("oshcc"), about: "Compile and link a C program", main: cc::c },
     Subcommand { name: "c++", alias: Some("oshc++"), about: "Compile and link a C++ program", main: cc::cxx },
+    Subcommand { name: "bench", alias: None, about: "Time the library on this machine", main: bench::main },
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,78 @@
+//! `oxshmem bench`: times the library through its safe Rust interface, and checks the data that it moved.
+
+mod host;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+use oxshmem::Max;
+
+/// Time puts, gets, atomics and collectives between PEs.
+///
+/// Started by itself, this launches 2 PEs on this machine. For any other job, start it under a launcher:
+/// oshrun -np 16 oxshmem bench
+#[derive(Parser)]
+#[command(name = "oxshmem bench", bin_name = "oxshmem bench", no_binary_name = true, verbatim_doc_comment)]
+struct Options {
+    /// Launch this many PEs (also -np)
+    #[arg(short, long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..))]
+    np: u32,
+    /// Print only "name <tab> microseconds"
+    #[arg(long)]
+    plain: bool,
+    /// Run only the tests whose names contain one of these; "empty" only starts and ends
+    words: Vec<String>,
+}
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let options =
+        Options::parse_from(arguments.iter().map(|word| if word == "-np" { "--np".into() } else { word.clone() }));
+    run(&options, arguments).unwrap_or_else(|error| {
+        eprintln!("oxshmem bench: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: &Options, arguments: Vec<OsString>) -> Result<ExitCode, Box<dyn std::error::Error>> {
+    let wanted = |name: &str| options.words.is_empty() || options.words.iter().any(|word| name.contains(word));
+    let tests: Vec<_> = host::TESTS.iter().filter(|test| wanted(test.name)).collect();
+    if tests.is_empty() && options.words != ["empty"] {
+        return Err(format!("no test's name contains any of {:?}", options.words).into());
+    }
+    let shmem = oxshmem::init()?;
+    if shmem.n_pes() == 1 {
+        shmem.finalize();
+        let launch = ["-np".into(), options.np.to_string().into(), std::env::current_exe()?.into(), "bench".into()];
+        return Ok(crate::run::main(launch.into_iter().chain(arguments).collect()));
+    }
+    let prints = shmem.my_pe() == 0;
+    if tests.is_empty() {
+        let resident = shmem.world().reduce_value(Max, peak_resident_kib()?);
+        if prints {
+            println!("resident memory, MiB\t{:.2}", resident as f64 / 1024.0);
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    if prints && !options.plain {
+        println!("{:<28} {:>12} {:>10}", format!("{} PEs", shmem.n_pes()), "microseconds", "GB/s");
+    }
+    let mut bench = host::Bench::new(&shmem)?;
+    for test in tests {
+        let microseconds = 1e6 * bench.measure(test)?;
+        if prints && options.plain {
+            println!("{}\t{microseconds:.6}", test.name);
+        } else if prints {
+            let rate = test.bytes().map(|bytes| format!("{:.1}", bytes as f64 / microseconds / 1e3));
+            println!("{:<28} {microseconds:>12.4} {:>10}", test.name, rate.unwrap_or_default());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn peak_resident_kib() -> std::io::Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let field = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    field.ok_or_else(|| std::io::Error::other("/proc/self/status has no VmHWM"))
+}
