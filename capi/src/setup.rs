@@ -67,6 +67,8 @@ pub fn start(at: Routine, init: impl FnOnce() -> Result<Arc<Runtime>, Error>) {
     // The reference makes a static link include the constructor.
     std::hint::black_box(&CONSTRUCTOR);
     let _guard = STARTING_OR_STOPPING.lock();
+    // A child that was forked before init has statics of its own again.
+    raw::share_statics();
     let runtime = at.check(init());
     // Relaxed: it is written only under the lock.
     if CURRENT.0.load(Ordering::Relaxed).is_null() {

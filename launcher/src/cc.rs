@@ -134,7 +134,9 @@ fn link_flags(prefix: &Path, arguments: &[OsString]) -> Vec<OsString> {
     let lib = prefix.join("lib");
     let words = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
     if arguments.iter().any(|argument| [STATIC_FLAG, "-static", "-static-pie"].iter().any(|flag| argument == flag)) {
-        return [vec![joined("-L", &lib)], words(&["-l:liboxshmem.a", "-pthread", "-ldl", "-lm"])].concat();
+        // The archive holds all of Rust's libraries, parts of which a static C library cannot satisfy.
+        return [vec![joined("-L", &lib)], words(&["-Wl,--gc-sections", "-l:liboxshmem.a", "-pthread", "-ldl", "-lm"])]
+            .concat();
     }
     // `-Wl,` is what other compilers' wrappers understand, but it splits a path at its commas.
     let run_path = match lib.to_string_lossy().contains(',') {

@@ -10,8 +10,9 @@
 /* A GNU extern inline body is only ever inlined: the symbol stays the library's, and a profiler may define it again. */
 #define OXSHMEM_INLINE extern __inline__ __attribute__((__gnu_inline__, __always_inline__))
 
-#if defined(__clang__) && defined(__cplusplus)
-/* clang++ refuses that second definition, so the body gets a name of its own for the same symbol. */
+#ifdef __clang__
+/* clang refuses that second definition in C++, and takes it for inline in C. So the body gets a name of its own, for
+ * the same symbol. */
 #define OXSHMEM_DEFINE(type, name, parameters)                    \
     OXSHMEM_INLINE type oxshmem_##name parameters __asm__(#name); \
     OXSHMEM_INLINE type oxshmem_##name parameters

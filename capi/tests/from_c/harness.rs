@@ -10,6 +10,11 @@ use tempfile::TempDir;
 
 pub const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
 pub const STATIC: &str = "-static-liboxshmem";
+/// The two ways to link the library.
+pub const LIBRARIES: [&[&str]; 2] = [&[], &[STATIC]];
+
+const CLANG: &[&str] = &["clang", "clang-19"];
+pub const CLANG_CXX: &[&str] = &["clang++", "clang++-19"];
 
 /// The arguments of `oshrun` that choose each route.
 pub const ROUTES: &[&[&str]] = &[&[]];
@@ -57,6 +62,24 @@ pub fn installed<'a>(names: &[&'a str], what: &str, package: &str) -> Option<&'a
     found
 }
 
+/// `oshcc` or `oshc++` over each compiler that is installed, with the flags of each language that it should take.
+pub fn compilers() -> Vec<(impl Fn() -> Command, &'static [&'static str])> {
+    const C: &[&str] = &["-std=c11", "-std=c99", "-std=gnu17", "-std=c2x"];
+    const CXX: &[&str] = &["-std=c++11", "-std=c++14", "-std=c++17", "-std=c++20"];
+    let all = [(&["cc"][..], "gcc", C), (CLANG, "clang", C), (&["c++"], "g++", CXX), (CLANG_CXX, "clang", CXX)];
+    let wrapped = |(names, package, standards): (&[&'static str], _, &'static [&'static str])| {
+        let compiler = installed(names, "the headers under each compiler", package)?;
+        let command = move || {
+            let mut command = tool(if standards == C { "oshcc" } else { "oshc++" });
+            command.env("SHMEM_CC", compiler).env("SHMEM_CXX", compiler).args(STRICT);
+            command.args(["-O2", standards[0], if standards == C { "-xc" } else { "-xc++" }]);
+            command
+        };
+        Some((command, standards))
+    };
+    all.into_iter().filter_map(wrapped).collect()
+}
+
 /// How a command ended.
 #[derive(Debug)]
 pub struct Ending {
@@ -86,12 +109,22 @@ pub struct Built {
 }
 
 impl Built {
+    /// Compiles with `oshcc`, with warnings as errors, and optimized so that routines are inlined.
+    #[track_caller]
+    pub fn c(arguments: &[&str]) -> Self {
+        Self::by(tool("oshcc").args(STRICT).arg("-O2").args(arguments))
+    }
+
     #[track_caller]
     pub fn by(compiler: &mut Command) -> Self {
         let directory = scratch();
         let path = directory.path().join("built");
         succeed(compiler.arg("-o").arg(&path));
         Self { path, _directory: directory }
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.path.to_str().unwrap()
     }
 
     /// A job of this program, to which the program's arguments can be added.

@@ -1,4 +1,10 @@
 //! Tests the C library as its users meet it: the programs in `tests/c` are built with `oshcc` and run with `oshrun`.
 
 mod harness;
+mod install;
+mod lifecycle;
+mod mistakes;
+mod operations;
+mod profiler;
 mod routines;
+mod statics;

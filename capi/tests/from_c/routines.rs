@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use crate::harness::{Built, STATIC, STRICT, ending, installed, succeed, tool, tree};
+use crate::harness::{Built, CLANG_CXX, STATIC, STRICT, compilers, ending, installed, succeed, tool, tree};
 
 const PES: usize = 5;
-const CLANG: &[&str] = &["clang", "clang-19"];
-const CLANG_CXX: &[&str] = &["clang++", "clang++-19"];
 
 /// The test of every routine. `calls` compiles the generated calls, and `flags` are for the checks and the link.
 fn every_routine(calls: &mut Command, flags: &[&str]) -> Built {
@@ -74,24 +72,6 @@ fn every_routine_that_clang_inlines_gives_the_right_result() {
         let mut calls = tool("oshc++");
         every_routine(calls.env("SHMEM_CXX", clang).args(["-xc++", "-O1", "-DGENERIC"]), &[]).passes(PES, &[]);
     }
-}
-
-/// `oshcc` or `oshc++` over each compiler that is installed, with the flags of each language that it should take.
-pub fn compilers() -> Vec<(impl Fn() -> Command, &'static [&'static str])> {
-    const C: &[&str] = &["-std=c11", "-std=c99", "-std=gnu17", "-std=c2x"];
-    const CXX: &[&str] = &["-std=c++11", "-std=c++14", "-std=c++17", "-std=c++20"];
-    let all = [(&["cc"][..], "gcc", C), (CLANG, "clang", C), (&["c++"], "g++", CXX), (CLANG_CXX, "clang", CXX)];
-    let wrapped = |(names, package, standards): (&[&'static str], _, &'static [&'static str])| {
-        let compiler = installed(names, "the headers under each compiler", package)?;
-        let command = move || {
-            let mut command = tool(if standards == C { "oshcc" } else { "oshc++" });
-            command.env("SHMEM_CC", compiler).env("SHMEM_CXX", compiler).args(STRICT);
-            command.args(["-O2", standards[0], if standards == C { "-xc" } else { "-xc++" }]);
-            command
-        };
-        Some((command, standards))
-    };
-    all.into_iter().filter_map(wrapped).collect()
 }
 
 #[test]

@@ -1,0 +1,57 @@
+/* PE 1 makes the mistake that the first argument names, while the others wait. */
+#include <shmem.h>
+#include <string.h>
+
+#include "check.h"
+
+#define ON(name) else if (strcmp(argv[1], name) == 0)
+
+int main(int argc, char **argv)
+{
+    static long word, words[2];
+    static const long constant = 1;
+    static long double wide;
+    static uint64_t flag;
+    long on_stack = 0;
+    shmem_team_t pair;
+    shmem_ctx_t ctx;
+
+    CHECK(argc == 2);
+    if (strcmp(argv[1], "put_before_init") == 0)
+        shmem_long_p(&word, 1, 0);
+    ON("barrier_before_init") shmem_barrier_all();
+
+    shmem_init();
+    long *block = shmem_malloc(64), *private_block = malloc(8);
+    shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, 2, NULL, 0, &pair);
+    shmem_team_create_ctx(pair, 0, &ctx);
+
+    if (shmem_my_pe() != 1)
+        ;
+    ON("pe_too_high") shmem_long_p(&word, 1, 3);
+    ON("pe_negative") shmem_long_atomic_inc(&word, -1);
+    ON("pe_outside_team") shmem_ctx_long_get(ctx, &on_stack, &word, 1, 2);
+    ON("long_double") shmem_longdouble_p(&wide, 1, 9);
+    ON("stack") shmem_long_put(&on_stack, &word, 1, 0);
+    ON("malloc") shmem_long_g(private_block, 0);
+    ON("null") shmem_putmem(NULL, &word, 1, 0);
+    ON("signal_on_stack") shmem_long_put_signal(block, &word, 1, (uint64_t *)&on_stack, 1, SHMEM_SIGNAL_SET, 0);
+    ON("wait_on_stack") shmem_long_wait_until(&on_stack, SHMEM_CMP_EQ, 1);
+    ON("constant") shmem_long_p((long *)&constant, 2, 0);
+    ON("past_the_end") shmem_long_get(&on_stack, words, (size_t)1 << 40, 0);
+    ON("overflow") shmem_long_put(block, &word, ((size_t)1 << 61) + 1, 0);
+    ON("misaligned") shmem_long_atomic_add((long *)((char *)block + 4), 1, 0);
+    ON("sig_op") shmem_long_put_signal(block, &word, 1, &flag, 1, 9, 0);
+    ON("cmp") shmem_long_wait_until(&word, 9, 0);
+    ON("invalid_ctx") shmem_ctx_long_p(SHMEM_CTX_INVALID, &word, 1, 0);
+    ON("ctx_twice") shmem_ctx_destroy(ctx), shmem_ctx_destroy(ctx);
+    ON("destroy_world") shmem_team_destroy(SHMEM_TEAM_WORLD);
+    ON("foreign_free") shmem_free(private_block);
+    ON("root") shmem_long_broadcast(pair, words, &word, 1, 2);
+    ON("active_set") shmem_barrier(0, 1, 2, words);
+    shmem_finalize();
+
+    if (strcmp(argv[1], "put_after_finalize") == 0)
+        shmem_long_p(&word, 1, 0);
+    return 0;
+}

@@ -1,0 +1,32 @@
+//! A program's static variables are symmetric, however it is linked.
+
+use crate::harness::{Built, LIBRARIES, STATIC};
+
+#[test]
+fn statics_and_constants_are_reached_in_every_kind_of_executable() {
+    let kinds: [&[&str]; 6] = [
+        &["-fPIE", "-pie", "-Wl,-z,now"],
+        &["-fPIC", "-pie", "-Wl,-z,norelro"],
+        &["-fno-pie", "-no-pie"],
+        &["-fPIE", "-pie", STATIC],
+        &["-fno-pie", "-no-pie", STATIC],
+        &["-static"],
+    ];
+    for kind in kinds {
+        Built::c(&[&["statics.c"], kind].concat()).passes_on_every_route(3, &["plain"]);
+    }
+}
+
+#[test]
+fn a_forked_child_has_private_statics_and_a_thread_started_before_init_loses_no_write() {
+    for library in LIBRARIES {
+        let program = Built::c(&[&["statics.c"], library].concat());
+        program.passes_on_every_route(2, &["fork"]);
+        program.passes(2, &["threads"]);
+    }
+}
+
+#[test]
+fn a_gibibyte_of_untouched_bss_is_neither_copied_nor_read() {
+    Built::c(&["statics.c", "-DLARGE"]).passes(2, &["plain"]);
+}
