@@ -2,41 +2,85 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use oxshmem_sys::process::{exit_now, flush_c_stdout, flush_c_streams, spawn_helper};
 
 use crate::control::{MAX_MESSAGE, Report};
-use crate::oshrun;
+use crate::{foreign, oshrun, tree};
 
 /// How long flushing may take. A blocked thread can hold a stream's lock for ever.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+/// Longer than a launcher or a watcher takes to end a job in which a PE has died.
+pub(crate) const VERDICT_DELAY: Duration = Duration::from_secs(3);
 
 /// Ends every PE of the job, which exits with `status`. Any thread may call this at any time.
 ///
 /// The job's first `message` is printed to standard error. Output is flushed, and no exit handler runs.
 pub fn end_job(status: i32, message: Option<&str>) -> ! {
-    let told = oshrun::link().ok().flatten().is_some_and(|link| {
-        let message = message.map(|text| String::from_utf8_lossy(&text.as_bytes()[..text.len().min(MAX_MESSAGE)]));
-        link.report(&Report::End { status, message: message.map(Into::into) }).is_ok()
-    });
-    let line = message.filter(|_| !told).map(|text| format!("{}\n", text.trim_end_matches('\n')));
+    let message = message.map(|text| String::from_utf8_lossy(&text.as_bytes()[..text.len().min(MAX_MESSAGE)]).into());
+    let tree = tree::current();
+    let link = if tree.is_some() { None } else { oshrun::link().ok().flatten() };
+    if link.is_some_and(|link| link.report(&Report::End { status, message: message.clone() }).is_ok()) {
+        flush_then(move || exit_now(status));
+    }
     flush_then(move || {
-        if let Some(line) = &line {
-            // Rust's `stderr` would take a lock.
-            _ = nix::unistd::write(io::stderr(), line.as_bytes());
+        if let Some(tree) = &tree {
+            tree.request_end(status, message.clone());
+        }
+        print(message.as_deref());
+        if !oshrun::is_ancestor() {
+            foreign::abandon(status);
         }
         exit_now(status)
     })
 }
 
-/// Ends this PE because the job is ending. The launcher already knows the job's status.
+/// Ends this PE because `oshrun`, which already knows the job's status, is ending the job.
 pub(crate) fn end_with_the_job() -> ! {
     flush_then(|| exit_now(1))
 }
 
-/// Flushes, then calls `exit` once, on the first thread to get here.
+/// Exits as all the other PEs are doing, so that the launcher has none to kill or to blame.
+pub(crate) fn exit_with_the_others(status: i32) -> ! {
+    in_time(|| foreign::finalize(true));
+    exit_now(status)
+}
+
+pub(crate) fn print(message: Option<&str>) {
+    if let Some(text) = message {
+        // Rust's `stderr` would take a lock.
+        _ = nix::unistd::write(io::stderr(), format!("{}\n", text.trim_end_matches('\n')).as_bytes());
+    }
+}
+
+pub(crate) fn flush_in_time() {
+    in_time(flush);
+}
+
+/// The streams that are least likely to be locked for long come first.
+fn flush() {
+    flush_c_stdout();
+    _ = io::stdout().flush();
+    flush_c_streams();
+}
+
+/// Waits a limited time for `work`.
+fn in_time(work: fn()) {
+    let (done, wait) = mpsc::channel();
+    _ = spawn_helper("oxshmem-exit", move || {
+        work();
+        done.send(())
+    });
+    _ = wait.recv_timeout(FLUSH_LIMIT);
+}
+
+/// Flushes, then calls `exit` once, for the first thread to get here.
+///
+/// That thread does the flushing itself, since it may hold a stream's lock already.
 fn flush_then(exit: impl Fn() + Clone + Send + 'static) -> ! {
     static FLUSHING: AtomicBool = AtomicBool::new(false);
     static EXITING: AtomicBool = AtomicBool::new(false);
@@ -52,9 +96,7 @@ fn flush_then(exit: impl Fn() + Clone + Send + 'static) -> ! {
             thread::sleep(FLUSH_LIMIT);
             give_up();
         });
-        flush_c_stdout();
-        _ = io::stdout().flush();
-        flush_c_streams();
+        flush();
         exit_once();
     }
     loop {
@@ -64,7 +106,7 @@ fn flush_then(exit: impl Fn() + Clone + Send + 'static) -> ! {
 
 /// Call this before reporting a lost peer. If the peer has died, the launcher knows how, and ends this PE meanwhile.
 pub fn await_launcher_verdict() {
-    if matches!(oshrun::link(), Ok(Some(_))) {
-        thread::sleep(Duration::from_secs(3));
+    if tree::current().is_some() || oshrun::is_linked() {
+        thread::sleep(VERDICT_DELAY);
     }
 }

@@ -12,7 +12,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it means")]
 pub enum Error {
-    #[error("cannot join the job that {launcher} started: {cause}")]
+    #[error("cannot join the job through {launcher}: {cause}")]
     Join { launcher: &'static str, cause: String },
     #[error("lost PE {pe}: {cause}")]
     Lost { pe: usize, cause: io::Error },

@@ -1,15 +1,16 @@
 //! The PE's side of its connection to `oshrun`.
 
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once, OnceLock};
 
-use oxshmem_sys::process::spawn_helper;
+use oxshmem_sys::process::{Mpi, mpi_state, spawn_helper};
 use socket2::{Domain, Socket, Type};
 
 use crate::control::{self, Order, Report, Ticket};
+use crate::door::{self, Door};
 use crate::error::{Error, Result, cannot};
-use crate::mesh::{self, Mesh};
+use crate::mesh::{self, Mesh, Network};
 use crate::{Bootstrap, Launcher, ending};
 
 pub(crate) struct Link {
@@ -21,9 +22,18 @@ pub(crate) struct Link {
     joined: AtomicBool,
 }
 
+static LINK: OnceLock<std::result::Result<Option<Link>, String>> = OnceLock::new();
+
+pub(crate) fn is_linked() -> bool {
+    matches!(LINK.get(), Some(Ok(Some(_))))
+}
+
+pub(crate) fn is_ancestor() -> bool {
+    matches!(Ticket::from_env(), Ok(Some(_)))
+}
+
 /// The connection to `oshrun`, opened on first use. `None` if this process is not one of its PEs.
 pub(crate) fn link() -> Result<Option<&'static Link>> {
-    static LINK: OnceLock<std::result::Result<Option<Link>, String>> = OnceLock::new();
     match LINK.get_or_init(Link::open) {
         Ok(link) => Ok(link.as_ref().filter(|link| link.pid == std::process::id())),
         Err(cause) => Err(unjoinable(cause)),
@@ -38,7 +48,7 @@ impl Link {
     fn open() -> std::result::Result<Option<Self>, String> {
         let Some(ticket) = Ticket::from_env()? else { return Ok(None) };
         let connect = || {
-            let listener = match mesh::listen_locally(&ticket.secret, ticket.rank) {
+            let listener = match door::listen(&mesh::local_address(&ticket.secret, ticket.rank)) {
                 // The PE lives, so this is a program that it started, and the ticket is merely inherited.
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(None),
                 other => other?,
@@ -66,8 +76,11 @@ impl Link {
 
         let Ticket { rank, secret, .. } = self.ticket;
         let listener = self.listener.try_clone().map_err(cannot("listen for other PEs"))?;
-        let mesh = Mesh::new(rank, secret, vec![listener]);
-        Ok(Bootstrap { launcher: Some(self), ..Bootstrap::new(rank, self.ticket.node_table(), secret, Some(mesh)) })
+        let mesh = Mesh::new(rank, secret, Door::new(secret, rank as u64, listener), Network::default());
+        Ok(Bootstrap {
+            launcher: Some(Arc::new(self)),
+            ..Bootstrap::new(rank, self.ticket.node_table(), secret, Some(mesh))
+        })
     }
 
     /// Ends this process if the launcher orders that instead, or has died.
@@ -82,12 +95,14 @@ impl Link {
     }
 }
 
-impl Launcher for Link {
-    fn enter(&self) -> Result<()> {
-        self.report(&Report::Enter)
-    }
-
-    fn leave(&self) -> Result<()> {
-        self.report(&Report::Leave)
+impl Launcher for &Link {
+    fn set_inside(&self, inside: bool) -> Result<()> {
+        static WARNING: Once = Once::new();
+        if self.ticket.rank == 0 && self.ticket.size > 1 && mpi_state() != Mpi::Unused {
+            let text = "oxshmem: PE 0: warning: this program uses MPI, but under oshrun each PE is an MPI job of its own. \
+                        Start it with mpirun.";
+            WARNING.call_once(|| ending::print(Some(text)));
+        }
+        self.report(if inside { &Report::Enter } else { &Report::Leave })
     }
 }

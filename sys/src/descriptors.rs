@@ -31,3 +31,9 @@ pub fn receive(socket: BorrowedFd, bytes: &mut [u8], fds: &mut Vec<OwnedFd>) -> 
     }
     Ok(message.bytes)
 }
+
+/// A close-on-exec copy of a descriptor that this process was given by number. The original stays open.
+pub fn copy_inherited(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call accepts any number, and what it returns is new, so nothing else owns it.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?)) }
+}

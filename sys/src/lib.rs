@@ -6,6 +6,7 @@ pub mod gpu;
 pub mod interfaces;
 pub mod mapping;
 pub mod numa;
+pub mod pmix;
 pub mod process;
 pub mod program;
 mod skip;

@@ -1,7 +1,9 @@
-//! This process as a whole: its helper threads, its C streams and its end.
+//! This process as a whole: its helper threads, its C streams, its MPI library and its end.
 
+use std::ffi::{CStr, c_int};
 use std::{io, ptr, thread};
 
+use libloading::os::unix::Library;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
@@ -43,4 +45,38 @@ pub fn flush_c_streams() {
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` has no precondition.
     unsafe { libc::_exit(status) }
+}
+
+/// Has `handler` called when the process exits normally.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: `handler` is a function for the whole life of this code, and takes no argument.
+    unsafe { libc::atexit(handler) };
+}
+
+/// How far an MPI library in this process has got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mpi {
+    /// There is none, or `MPI_Init` has not been called.
+    Unused,
+    /// Between `MPI_Init` and `MPI_Finalize`.
+    Running,
+    /// After `MPI_Finalize`.
+    Finalized,
+}
+
+/// Asks whichever MPI library the application has loaded, without linking to any.
+pub fn mpi_state() -> Mpi {
+    let ask = |name: &CStr| {
+        let mut flag = 0;
+        // SAFETY: the MPI standard gives both routines this type, and allows them at any time on any thread.
+        unsafe {
+            let routine = Library::this().get::<unsafe extern "C" fn(*mut c_int) -> c_int>(name);
+            routine.is_ok_and(|routine| routine(&mut flag) == 0) && flag != 0
+        }
+    };
+    match (ask(c"PMPI_Initialized"), ask(c"PMPI_Finalized")) {
+        (_, true) => Mpi::Finalized,
+        (true, _) => Mpi::Running,
+        _ => Mpi::Unused,
+    }
 }

@@ -1,6 +1,7 @@
 //! `oshrun`: turns a command line into a job, and the job's end into an exit status.
 
 mod console;
+mod mpirun;
 mod options;
 
 use std::ffi::{OsStr, OsString};
@@ -58,6 +59,12 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 
 fn run(arguments: Vec<OsString>) -> Result<ExitCode, Refusal> {
     let programs = options::parse(arguments)?;
+    if programs.iter().any(|options| options.command.is_empty()) {
+        return Err(Refusal(2, "no program was given. Usage: oshrun -np N PROGRAM [ARGUMENTS]".into()));
+    }
+    if programs.iter().any(|options| !options.host.is_empty() || options.hostfile.is_some()) {
+        return Err(mpirun::hand_over(&programs));
+    }
     let job = plan(&programs)?;
     let console = Console::new(job.commands.len(), programs.iter().any(|options| options.tag_output));
     let outcome = job.run(console.clone())?;
@@ -73,14 +80,13 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode, Refusal> {
 
 fn plan(programs: &[Options]) -> Result<Job, Refusal> {
     let nodes = programs.iter().find_map(|options| options.nodes).unwrap_or(1);
-    let count = |options: &Options| match (options.command.is_empty(), options.np) {
-        (true, _) => Err(Refusal(2, "no program was given. Usage: oshrun -np N PROGRAM [ARGUMENTS]".into())),
-        (_, Some(count)) => Ok(count),
+    let count = |options: &Options| match options.np.or(options.npernode.map(|count| count.saturating_mul(nodes))) {
+        Some(count) => Ok(count),
         _ if programs.len() > 1 => Err(Refusal(2, "each program around a ':' needs its own -np".into())),
         _ => Ok(std::thread::available_parallelism().map_or(1, usize::from).max(nodes)),
     };
     let counts = programs.iter().map(count).collect::<Result<Vec<_>, _>>()?;
-    Job::check_size(counts.iter().sum(), nodes)?;
+    Job::check_size(counts.iter().copied().fold(0, usize::saturating_add), nodes)?;
 
     let mut commands = Vec::new();
     for (options, count) in programs.iter().zip(counts) {

@@ -37,12 +37,24 @@ pub struct Options {
     /// Start the PEs in this directory
     #[arg(long, alias = "wd", value_name = "DIR")]
     pub wdir: Option<PathBuf>,
+    /// Run on these hosts, by handing the job to the installed mpirun
+    #[arg(long, short = 'H', alias = "hosts", value_name = "HOST[:SLOTS],...")]
+    pub host: Vec<String>,
+    /// Likewise, with the hosts in a file of mpirun's format
+    #[arg(long, short = 'f', alias = "machinefile", value_name = "FILE")]
+    pub hostfile: Option<PathBuf>,
+    /// Number of PEs on each node
+    #[arg(long, short = 'N', alias = "ppn", value_name = "N", value_parser = count)]
+    pub npernode: Option<usize>,
+    /// Passed to mpirun; one machine needs no map.
+    #[arg(long, hide = true)]
+    pub map_by: Option<String>,
     /// Open MPI asks for these permissions, which are always given here.
     #[arg(long, hide = true, aliases = ["allow-run-as-root", "use-hwthread-cpus"])]
     oversubscribe: bool,
-    /// Open MPI's tuning, which has nothing to act on here.
+    /// Passed to Open MPI's mpirun; there is nothing to tune on one machine.
     #[arg(long, hide = true, num_args = 2, aliases = ["gmca", "prtemca", "pmixmca"])]
-    mca: Vec<OsString>,
+    pub mca: Vec<OsString>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -89,7 +101,7 @@ fn respell(parser: &clap::Command, words: &mut [OsString]) -> bool {
         };
         let long = parser.get_arguments().find(is_long);
         // An unknown word gets two dashes too, so that the error names all of it, and not just its first letter.
-        let is_word = name.len() > 1 && !name.starts_with('x') && !name.contains(|c: char| c.is_ascii_digit());
+        let is_word = name.len() > 1 && !name.starts_with(['x', 'H']) && !name.contains(|c: char| c.is_ascii_digit());
         if !text.starts_with("--") && (long.is_some() || is_word) {
             *word = OsString::from_vec([b"-", word.as_bytes()].concat());
         }

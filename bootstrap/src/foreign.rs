@@ -1,0 +1,229 @@
+//! Joins a job that `mpirun`, `mpiexec` or `srun` started, through the key-value store of PMIx or PMI-1.
+
+use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, io};
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::stat::fstat;
+use oxshmem_sys::pmix;
+use oxshmem_sys::process::{Mpi, at_exit, mpi_state};
+use socket2::Socket;
+
+use crate::error::{Error, Result};
+use crate::introduction::{Introducer, introduce};
+use crate::proof::{self, Secret};
+use crate::{Bootstrap, door, pmi1};
+
+const PMIX: &str = "a PMIx launcher";
+const PMI: &str = "a PMI launcher";
+const MPIRUN_ADVICE: &str = "It offers neither PMIx nor a PMI-1 socket. Turn one on, or start the program with oshrun.";
+
+/// Variables in which launchers give the size of a job, with what to do when that is all that they give.
+const UNJOINABLE: [(&str, &str, &str); 7] = [
+    ("OMPI_COMM_WORLD_SIZE", "mpirun", MPIRUN_ADVICE),
+    ("MV2_COMM_WORLD_SIZE", "mpirun_rsh", MPIRUN_ADVICE),
+    ("PMI_SIZE", "mpiexec", MPIRUN_ADVICE),
+    ("MPI_LOCALNRANKS", "mpiexec", MPIRUN_ADVICE),
+    ("PALS_LOCAL_SIZE", "PALS", MPIRUN_ADVICE),
+    ("JSM_NAMESPACE_SIZE", "jsrun", MPIRUN_ADVICE),
+    ("SLURM_STEP_NUM_TASKS", "srun", "Use srun --mpi=pmix or --mpi=pmi2; or, for separate jobs, oshrun -np 1."),
+];
+
+/// A launcher's key-value store.
+pub(crate) trait Store: Send + Sync {
+    /// The most bytes in one value.
+    fn value_limit(&self) -> usize;
+    fn put(&self, key: &str, value: &[u8]) -> io::Result<()>;
+    /// Waits for every PE, and makes what they have put visible.
+    fn fence(&self) -> io::Result<()>;
+    fn get(&self, rank: usize, key: &str) -> io::Result<Vec<u8>>;
+    /// Tells the launcher that this process's exit is orderly. With `for_all`, it speaks for an MPI library too.
+    fn finalize(&self, for_all: bool);
+}
+
+impl Store for pmix::Client {
+    fn value_limit(&self) -> usize {
+        1 << 20
+    }
+
+    fn put(&self, key: &str, value: &[u8]) -> io::Result<()> {
+        self.put(key, value)
+    }
+
+    fn fence(&self) -> io::Result<()> {
+        self.fence()
+    }
+
+    fn get(&self, rank: usize, key: &str) -> io::Result<Vec<u8>> {
+        self.get(rank, key)
+    }
+
+    fn finalize(&self, for_all: bool) {
+        self.finalize(for_all);
+    }
+}
+
+/// The store stays open until the process exits, since neither protocol can be entered twice.
+struct Session {
+    store: Box<dyn Store>,
+    pid: u32,
+    _claim: Option<Socket>,
+}
+
+static SESSION: OnceLock<Session> = OnceLock::new();
+/// Whether the launcher should take an exit now for a failure.
+static INSIDE: AtomicBool = AtomicBool::new(true);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+fn number(name: &str) -> Option<usize> {
+    env::var(name).ok()?.parse().ok()
+}
+
+/// Under Slurm, one launcher's variables linger beneath another's. Open MPI never uses this socket for its own ranks.
+fn pmi_socket() -> Option<io::Result<Socket>> {
+    number("PMI_FD").filter(|_| env::var_os("OMPI_COMM_WORLD_SIZE").is_none()).map(|fd| pmi1::socket(fd as i32))
+}
+
+/// `None` if no launcher started this process.
+pub(crate) fn join() -> Result<Option<Bootstrap>> {
+    match SESSION.get() {
+        Some(session) if session.pid != std::process::id() => return Ok(None),
+        Some(_) => return Err(Error::Argument("this process has joined its launcher's job already".into())),
+        None => {}
+    }
+    let (launcher, opened) = match pmi_socket() {
+        Some(Ok(socket)) => (PMI, open_pmi(socket)),
+        _ if env::var_os("PMIX_RANK").is_some() => (PMIX, open_pmix()),
+        Some(Err(_)) if mpi_state() == Mpi::Finalized => {
+            (PMI, Err(io::Error::other("MPI_Finalize has closed its socket. Call shmem_init before that.")))
+        }
+        Some(Err(error)) => (PMI, Err(io::Error::other(format!("a wrapper has closed the socket PMI_FD: {error}")))),
+        None => match UNJOINABLE.iter().find(|(size, ..)| number(size).is_some_and(|size| size > 1)) {
+            Some(&(size, launcher, advice)) => (launcher, Err(io::Error::other(format!("{size} is set. {advice}")))),
+            None => return Ok(None),
+        },
+    };
+    let Some((rank, size, session)) = opened.map_err(|cause| Error::Join { launcher, cause: cause.to_string() })?
+    else {
+        return Ok(None);
+    };
+    let store = &*SESSION.get_or_init(|| session).store;
+    at_exit(on_exit);
+    let mut bootstrap = introduce(rank, size, &mut Exchange { launcher, store, rank, round: 0 })?;
+    bootstrap.foreign = true;
+    set_inside(false);
+    Ok(Some(bootstrap))
+}
+
+fn open_pmi(socket: Socket) -> io::Result<Option<(usize, usize, Session)>> {
+    let place = number("PMI_RANK").zip(number("PMI_SIZE"));
+    let (rank, size) = place.ok_or_else(|| io::Error::other("PMI_RANK or PMI_SIZE is missing"))?;
+    let Some(claim) = claim(&fstat(&socket)?.st_ino.to_le_bytes()) else { return Ok(None) };
+    let store = Box::new(pmi1::Client::connect(socket)?);
+    Ok(Some((rank, size, Session { store, pid: std::process::id(), _claim: claim })))
+}
+
+fn open_pmix() -> io::Result<Option<(usize, usize, Session)>> {
+    let identity = ["PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_URI2", "PMIX_SERVER_URI4"];
+    let identity = identity.map(|name| env::var_os(name).unwrap_or_default().into_vec()).join(&0);
+    let Some(claim) = claim(&identity) else { return Ok(None) };
+    let client = pmix::Client::connect()?;
+    Ok(Some((
+        client.rank(),
+        client.size()?,
+        Session { store: Box::new(client), pid: std::process::id(), _claim: claim },
+    )))
+}
+
+/// Takes a name for the rank that `identity` describes. `None` if the PE that started this process holds it.
+fn claim(identity: &[u8]) -> Option<Option<Socket>> {
+    let name = proof::socket_name(&proof::prove(&[0; 32], "rank", identity), "claim", 0);
+    let listener = door::listen(&name).ok();
+    // Another user could work the name out and take it, and must not turn this PE into a job of its own.
+    let holder = || getsockopt(&door::call_locally(&name).ok()?, PeerCredentials).ok();
+    let taken = listener.is_none() && holder().is_some_and(|holder| holder.uid() == nix::unistd::geteuid().as_raw());
+    (!taken).then_some(listener)
+}
+
+/// An implicit finalize may run before or after [`on_exit`], so whichever comes last tells the launcher.
+pub(crate) fn set_inside(inside: bool) {
+    // SeqCst, here and in `on_exit`: each sets its flag and reads the other's, so one of them sees both.
+    INSIDE.store(inside, Ordering::SeqCst);
+    if !inside && EXITING.load(Ordering::SeqCst) {
+        finalize(false);
+    }
+}
+
+extern "C" fn on_exit() {
+    EXITING.store(true, Ordering::SeqCst);
+    if !INSIDE.load(Ordering::SeqCst) {
+        finalize(false);
+    }
+}
+
+pub(crate) fn finalize(for_all: bool) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    let session = SESSION.get().filter(|session| session.pid == std::process::id());
+    // Relaxed: the flag only picks a caller.
+    if let Some(session) = session.filter(|_| !DONE.swap(true, Ordering::Relaxed)) {
+        session.store.finalize(for_all);
+    }
+}
+
+/// Makes sure that the launcher ends the job when this process fails without having joined it.
+pub(crate) fn abandon(status: i32) {
+    if SESSION.get().is_none()
+        && let Some(Ok(socket)) = pmi_socket()
+        && fstat(&socket).is_ok_and(|stat| claim(&stat.st_ino.to_le_bytes()).is_some())
+    {
+        pmi1::abort(&socket, status);
+    }
+}
+
+/// Allgathers through PE 0, so that the other PEs make a few requests each, not one for every peer.
+struct Exchange {
+    launcher: &'static str,
+    store: &'static dyn Store,
+    rank: usize,
+    round: usize,
+}
+
+impl Exchange {
+    /// Puts `mine`, if any, and waits for all. Then reads into `all` the equally long parts of the first ranks.
+    fn round(&mut self, mine: &[u8], all: &mut [u8], length: usize) -> Result<()> {
+        self.round += 1;
+        let (store, limit) = (self.store, self.store.value_limit());
+        let key = |rank, piece| format!("oxshmem-{}-{rank}-{piece}", self.round);
+        let mut run = || {
+            mine.chunks(limit).zip(0..).try_for_each(|(bytes, piece)| store.put(&key(self.rank, piece), bytes))?;
+            store.fence()?;
+            for (rank, part) in all.chunks_mut(length).enumerate() {
+                for (bytes, piece) in part.chunks_mut(limit).zip(0..) {
+                    let value = Some(store.get(rank, &key(rank, piece))?).filter(|value| value.len() == bytes.len());
+                    bytes.copy_from_slice(&value.ok_or_else(|| io::Error::other("it cut a value short"))?);
+                }
+            }
+            Ok(())
+        };
+        run().map_err(|cause: io::Error| Error::Join { launcher: self.launcher, cause: cause.to_string() })
+    }
+
+    fn broadcast(&mut self, bytes: &mut [u8]) -> Result<()> {
+        let length = bytes.len();
+        if self.rank == 0 { self.round(bytes, &mut [], length) } else { self.round(&[], bytes, length) }
+    }
+}
+
+impl Introducer for Exchange {
+    fn allgather(&mut self, mine: &[u8], all: &mut [u8]) -> Result<()> {
+        self.round(mine, if self.rank == 0 { all } else { &mut [] }, mine.len())?;
+        self.broadcast(all)
+    }
+
+    fn share_secret(&mut self, _size: usize) -> Result<Secret> {
+        let mut secret = proof::new_secret()?;
+        self.broadcast(&mut secret).map(|()| secret)
+    }
+}

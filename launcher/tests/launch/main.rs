@@ -1,0 +1,9 @@
+//! Jobs under `oshrun` and under other launchers. This executable is also their PE: see `pe`.
+
+mod command_line;
+mod conformance;
+mod endings;
+mod harness;
+mod namespaces;
+mod output;
+mod pe;
