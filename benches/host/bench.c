@@ -16,7 +16,7 @@
 #endif
 
 enum { KIB4 = 512, MIB = 131072, RING = 1024, BATCHES = 7 };
-static const double BATCH_SECONDS = 0.01;
+static const double BATCH_SECONDS = 0.005;
 
 /* Each has MIB longs for every PE. Before each batch, source[i] is value(me, i) and dest is zero. */
 static long *source, *dest, *scratch;
@@ -186,7 +186,8 @@ static const struct test {
 
 /* Returns the time that PE 0 took, on every PE. */
 static double batch(const struct test *test, long reps) {
-    for (long i = 0; i < (long)test->count * n_pes; i++) source[i] = value(me, i), dest[i] = 0;
+    for (long i = 0; i < (long)test->count * n_pes; i++) source[i] = value(me, i);
+    memset(dest, 0, sizeof(long) * test->count * n_pes);
     barrier();
     if (!test->run(reps, test->count)) {
         fprintf(stderr, "%s: wrong data on PE %d\n", test->name, me);
@@ -198,18 +199,17 @@ static double batch(const struct test *test, long reps) {
     return 1e-9 * scratch[1];
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
+/* Reports the fastest batch, since whatever else the machine does can only add time. */
 static void measure(const struct test *test) {
     long reps = 1;
     batch(test, reps);
     while (batch(test, reps) < BATCH_SECONDS / 2) reps *= 2;
-    double times[BATCHES];
-    for (int i = 0; i < BATCHES; i++) times[i] = batch(test, reps);
-    qsort(times, BATCHES, sizeof *times, ascending);
-    if (me == 0) printf("%s\t%.5g\n", test->name, 1e6 * times[BATCHES / 2] / reps), fflush(stdout);
+    double best = batch(test, reps);
+    for (int i = 1; i < BATCHES; i++) {
+        double time = batch(test, reps);
+        best = time < best ? time : best;
+    }
+    if (me == 0) printf("%s\t%.5g\n", test->name, 1e6 * best / reps), fflush(stdout);
 }
 
 static void print_resident_size(void) {

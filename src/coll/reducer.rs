@@ -149,8 +149,8 @@ macro_rules! reductions {
         }
 
         impl Reduction<$type> for $op {
-            fn reducer() -> Reducer {
-                const SIZE: usize = size_of::<$type>();
+            #[inline]
+fn reducer() -> Reducer { const SIZE: usize = size_of::<$type>();
                 let fold = fold::<$type, $op, { crate::mem::CACHE_LINE / SIZE }>;
                 // SAFETY: `fold` is that loop.
                 unsafe { Reducer::custom(ReduceOp::$op, Class::$class, SIZE, fold) }

@@ -75,6 +75,8 @@ pub(crate) struct Board<W> {
     step: u32,
     /// The last step that every member is known to have posted.
     known: u32,
+    /// What this member posted in the last step.
+    call: [u64; 2],
     history: u32,
     pub waiter: W,
 }
@@ -86,7 +88,7 @@ impl<W: Waiter> Board<W> {
     /// # Safety
     /// `slots` points to `ROUNDS * pes.len()` fresh slots, which outlive the board and which only its members use.
     pub unsafe fn new(slots: *const Slot, pes: Box<[usize]>, me: usize, waiter: W) -> Self {
-        Self { slots, pes, me, step: 0, known: 0, history: 0, waiter }
+        Self { slots, pes, me, step: 0, known: 0, call: [0; 2], history: 0, waiter }
     }
 
     /// The members' world numbers, in the team's order.
@@ -116,7 +118,7 @@ impl<W: Waiter> Board<W> {
         }
         let call = call.to_bits();
         let digest = (call[0] ^ call[1].rotate_left(21) ^ u64::from(self.history)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (self.step, self.history) = (step, (digest >> 32) as u32);
+        (self.step, self.call, self.history) = (step, call, (digest >> 32) as u32);
 
         let slot = self.slot(step, self.me);
         // SAFETY: the caller's; and the slot is this member's, and has no reader left.
@@ -148,41 +150,41 @@ impl<W: Waiter> Board<W> {
     #[inline]
     pub fn read(&self, member: usize) -> Result<&Slot> {
         let slot = self.slot(self.step, member);
-        if !slot.reached(self.step) {
-            self.waiter.wait_until(|| slot.reached(self.step))?;
+        if self.known != self.step {
+            self.receive(member, slot)?;
         }
-        let mine = self.slot(self.step, self.me);
-        match slot.history.load(Relaxed) == self.history && slot.call() == mine.call() {
-            true => Ok(slot),
-            false => Err(self.mismatch(member)),
-        }
+        Ok(slot)
     }
 
     /// Blocks until every member has posted in this step.
     #[inline]
     pub fn wait_for_all(&mut self) -> Result<()> {
-        // Looking at every slot, and not only the first that is late, lets their cache misses overlap.
-        let (row, step) = (self.row(self.step), self.step);
-        let mut checked = 0;
-        let mut failure = Ok(());
-        self.waiter.wait_until(|| {
-            row[checked..].iter().for_each(|slot| _ = slot.step.load(Relaxed));
-            while checked < row.len() && row[checked].reached(step) && failure.is_ok() {
-                if let Err(mismatch) = self.read(checked) {
-                    failure = Err(mismatch);
-                }
-                checked += 1;
-            }
-            checked == row.len() || failure.is_err()
-        })?;
-        self.known = step;
-        failure
+        // The loop is short enough for the processor to run ahead, so that the slots' cache misses overlap.
+        self.row(self.step).iter().enumerate().try_for_each(|(member, slot)| self.receive(member, slot))?;
+        self.known = self.step;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn receive(&self, member: usize, slot: &Slot) -> Result<()> {
+        if !slot.reached(self.step) {
+            self.wait_for(slot, self.step)?;
+        }
+        match slot.history.load(Relaxed) == self.history && slot.call() == self.call {
+            true => Ok(()),
+            false => Err(self.mismatch(member)),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for(&self, slot: &Slot, step: u32) -> Result<()> {
+        self.waiter.wait_until(|| slot.reached(step))
     }
 
     /// Blocks until every member has posted `step`.
     #[inline(never)]
     fn catch_up(&mut self, step: u32) -> Result<()> {
-        self.row(step).iter().try_for_each(|slot| self.waiter.wait_until(|| slot.reached(step)))?;
+        self.row(step).iter().try_for_each(|slot| self.wait_for(slot, step))?;
         self.known = step;
         Ok(())
     }

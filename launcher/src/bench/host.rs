@@ -10,7 +10,7 @@ const MIB: usize = 131_072;
 /// The words that small puts go to in turn.
 const RING: usize = 1024;
 const BATCHES: usize = 7;
-const BATCH_SECONDS: f64 = 0.01;
+const BATCH_SECONDS: f64 = 0.005;
 
 pub struct Test {
     pub name: &'static str,
@@ -77,24 +77,22 @@ impl<'a> Bench<'a> {
         Ok(Self { shmem, source, dest, lock, count: 0, reps: 0, seconds: 0.0.into(), me, last: n - 1 })
     }
 
-    /// The seconds that one operation takes: the median of several batches.
+    /// The seconds that one operation takesin the fastest batch, since whatever else the machine does can only add time.
     pub fn measure(&mut self, test: &Test) -> Result<f64, String> {
         (self.count, self.reps) = (test.count, 1);
         self.batch(test)?;
         while self.batch(test)? < BATCH_SECONDS / 2.0 {
             self.reps *= 2;
         }
-        let mut times = (0..BATCHES).map(|_| self.batch(test)).collect::<Result<Vec<_>, _>>()?;
-        times.sort_by(f64::total_cmp);
-        Ok(times[BATCHES / 2] / self.reps as f64)
+        let best = (0..BATCHES).try_fold(f64::INFINITY, |best, _| self.batch(test).map(|time| best.min(time)))?;
+        Ok(best / self.reps as f64)
     }
 
     /// Returns the time that PE 0 took, on every PE.
     fn batch(&self, test: &Test) -> Result<f64, String> {
-        for index in 0..self.count * self.shmem.n_pes() {
-            self.source[index].set(value(self.me, index));
-            self.dest[index].set(0);
-        }
+        let len = self.count * self.shmem.n_pes();
+        self.source[..len].iter().enumerate().for_each(|(index, element)| element.set(value(self.me, index)));
+        self.dest[..len].iter().for_each(|element| element.set(0));
         self.shmem.barrier_all();
         if !(test.run)(self) {
             return Err(format!("{}: wrong data on PE {}", test.name, self.me));

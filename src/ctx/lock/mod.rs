@@ -55,12 +55,12 @@ impl<'a> Lock<'a> {
     #[inline]
     fn at(ctx: &'a Context, lock: *mut i64) -> Result<Self> {
         let operand = Operand::dest(lock.cast(), size_of::<i64>()).named("lock");
-        let offset = ctx.routes.segments.find(operand)?.map_or(0, |place| place.offset);
+        ctx.routes.resolve(operand, ctx.routes.me)?;
         operand.check_aligned(align_of::<i64>())?;
-        // An array of locks is spread over the PEs.
-        let home = (offset / size_of::<i64>()) as u32 % ctx.members.size() as u32;
+        // An array of locks is spread over the PEs. Segments start on pages, so an address's low bits are the same on all.
+        let home = (lock as u32 % 4096 / 8 % ctx.members.size() as u32) as usize;
         let tail = lock.cast::<u32>();
-        Ok(Self { ctx, tail, link: tail.wrapping_add(1), me: ctx.me, home: home as usize })
+        Ok(Self { ctx, tail, link: tail.wrapping_add(1), me: ctx.me, home })
     }
 
     #[inline(always)]
@@ -92,7 +92,11 @@ impl Words for Lock<'_> {
     }
 
     fn own_link(&self) -> Result<u32> {
-        self.ctx.read_own(self.link)
+        match self.ctx.mapped(self.link, size_of::<u32>(), self.me) {
+            // SAFETY: mapped and aligned.
+            Some(link) => Ok(unsafe { crate::mem::load(link) }),
+            None => self.ctx.read_own(self.link),
+        }
     }
 
     fn wait_for_link(&self, bits: u32) -> Result<()> {
