@@ -89,7 +89,7 @@ impl Routes {
     }
 
     /// The fast path for `members`. An irregular list has none, since its records are not evenly spaced.
-    #[inline]
+    #[inline(always)]
     pub fn view(&self, members: &Members) -> View {
         let all_mapped = self.network.is_none().into();
         let Members::Strided { start, stride, size } = *members else { return View { all_mapped, ..View::default() } };
@@ -105,14 +105,14 @@ impl Routes {
     }
 
     /// Where `len` bytes at this PE's `address` lie on world PE `pe`, if they are in a mapped segment.
-    #[inline]
+    #[inline(always)]
     pub fn mapped(&self, address: usize, len: usize, pe: usize) -> Option<*mut u8> {
         // SAFETY: `self` is the table.
         unsafe { self.view(&Members::first(self.n_pes())).mapped(address, len, pe) }
     }
 
     /// How to reach an operand, which is not empty, on world PE `pe`.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self, operand: Operand, pe: usize) -> Result<Target<'_>> {
         match self.mapped(operand.address, operand.len, pe) {
             Some(address) => Ok(Target::Mapped(address)),
@@ -129,6 +129,7 @@ impl Routes {
         word.check_aligned(word.len).map(|()| target)
     }
 
+    #[inline(never)]
     fn resolve_unmapped(&self, operand: Operand, pe: usize) -> Result<Target<'_>> {
         let place = self.segments.find(operand)?;
         if place.is_none_or(|place| place.segment == SegmentId::Statics) && !self.same_statics[pe] {

@@ -108,7 +108,7 @@ impl<W: Waiter> Board<W> {
     ///
     /// # Safety
     /// `payload` is readable for `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, call: Call, note: usize, payload: *const u8, len: usize) -> Result<()> {
         assert!(len <= PAYLOAD);
         let step = self.step.wrapping_add(1);
@@ -147,7 +147,7 @@ impl<W: Waiter> Board<W> {
     }
 
     /// Blocks until `member` has posted in this step, and returns its post.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, member: usize) -> Result<&Slot> {
         let slot = self.slot(self.step, member);
         if self.known != self.step {
@@ -157,7 +157,7 @@ impl<W: Waiter> Board<W> {
     }
 
     /// Blocks until every member has posted in this step.
-    #[inline]
+    #[inline(always)]
     pub fn wait_for_all(&mut self) -> Result<()> {
         // The loop is short enough for the processor to run ahead, so that the slots' cache misses overlap.
         self.row(self.step).iter().enumerate().try_for_each(|(member, slot)| self.receive(member, slot))?;

@@ -29,15 +29,30 @@ impl Node {
         source: *const u8,
         len: usize,
     ) -> Result<()> {
-        let size = self.pes().len();
-        // SAFETY: the caller's buffers, the posts, and this member's share of the others' buffers, which they keep
-        // until the second step.
+        // SAFETY: the caller's buffers, and the posts.
         unsafe {
             self.offer(call, dest, source, len)?;
             self.wait_for_all()?;
-            if is_small(len) {
-                return fold_members(reducer, dest, len, size, |member| self.source_of(member));
+            match is_small(len) {
+                true => fold_members(reducer, dest, len, self.pes().len(), |member| Ok(self.read(member)?.payload())),
+                false => self.reduce_share(call, reducer, dest, source, len),
             }
+        }
+    }
+
+    /// Out of line, so that a small reduction does not pay for the tile on the stack.
+    #[inline(never)]
+    unsafe fn reduce_share(
+        &mut self,
+        call: Call,
+        reducer: &Reducer,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+    ) -> Result<()> {
+        let size = self.pes().len();
+        // SAFETY: this member's share of all the members' buffers, which they keep until the second step.
+        unsafe {
             let mut scratch = Tile(MaybeUninit::uninit());
             // The first fold reads members 0 and 1; a later member's own source would be overwritten before its turn.
             let overwrites_source = dest.cast_const() == source && self.me() > 1;
@@ -62,7 +77,7 @@ impl Node {
         source: *const u8,
         len: usize,
     ) -> Result<()> {
-        // SAFETY: as in `reduce`.
+        // SAFETY: as in `reduce` and `reduce_share`.
         unsafe {
             self.offer(call, dest, source, len)?;
             if is_small(len) {

@@ -31,12 +31,17 @@ pub(super) fn is_small(len: usize) -> bool {
 
 impl Node {
     /// Posts `len` and this member's source, if that is small; or else where its buffers are.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn offer(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
         if is_small(len) {
             // SAFETY: the caller's source.
             return unsafe { self.post(call, len, source, len) };
         }
+        self.offer_buffers(call, dest, source, len)
+    }
+
+    #[inline(never)]
+    fn offer_buffers(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
         let segments = &self.waiter.segments;
         let buffers = Buffers { dest: segments.export(dest as usize), source: segments.export(source as usize) };
         // SAFETY: the bytes of `buffers`.
@@ -44,12 +49,14 @@ impl Node {
     }
 
     /// Waits for the source that `member` offers in this step. It has as many bytes as the post's note says.
-    #[inline]
+    #[inline(always)]
     pub(super) fn source_of(&self, member: usize) -> Result<*const u8> {
         let post = self.read(member)?;
-        if is_small(post.note()) {
-            return Ok(post.payload());
-        }
+        if is_small(post.note()) { Ok(post.payload()) } else { self.large_source_of(member, post) }
+    }
+
+    #[inline(never)]
+    fn large_source_of(&self, member: usize, post: &Slot) -> Result<*const u8> {
         let address = self.waiter.segments.import(buffers(post).source);
         Ok(self.mapped(member, Operand::source(address as *const u8, post.note()))?)
     }
