@@ -1,6 +1,7 @@
 //! The environment variables: one table, from which they are read, printed and documented.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 
@@ -17,6 +18,21 @@ pub struct Settings {
     pub debug: bool,
     /// Map no other PE's memory.
     pub disable_ipc: bool,
+    /// The transport between nodes, unless it is to be chosen.
+    pub net: Option<Net>,
+    /// The network interfaces to use or to avoid.
+    pub iface: Option<String>,
+    /// How long another node may be silent, if not the default.
+    pub net_timeout: Option<Duration>,
+}
+
+/// A transport between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Net {
+    /// The built-in one.
+    Tcp,
+    /// libfabric.
+    Ofi,
 }
 
 /// The result of reading a value: the error says what was expected.
@@ -60,6 +76,27 @@ const TABLE: &[Setting] = &[
         values: "switch",
         help: "Reach every other PE through the network, even on the same node.",
         apply: |settings, text| switch(text).map(|on| settings.disable_ipc = on),
+    },
+    Setting {
+        name: "OXSHMEM_NET",
+        values: "tcp or ofi",
+        help: "The transport between nodes. By default it is libfabric (ofi) if that offers RDMA, and otherwise TCP.",
+        apply: |settings, text| net(text).map(|net| settings.net = net),
+    },
+    Setting {
+        name: "OXSHMEM_IFACE",
+        values: "list",
+        help: "The interfaces, addresses or subnets to use between nodes, such as ib0 or 10.1.0.0/16; after ^, to avoid.",
+        apply: |settings, text| {
+            settings.iface = Some(text.to_owned()).filter(|text| !text.is_empty());
+            Ok(())
+        },
+    },
+    Setting {
+        name: "OXSHMEM_NET_TIMEOUT",
+        values: "time",
+        help: "The job ends when another node has not answered for this long: 30 s by default, and never if 0.",
+        apply: |settings, text| time_limit(text).map(|limit| settings.net_timeout = limit),
     },
 ];
 
@@ -135,6 +172,32 @@ fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
+fn net(text: &str) -> Parsed<Option<Net>> {
+    match text.to_lowercase().as_str() {
+        "tcp" => Ok(Some(Net::Tcp)),
+        "ofi" | "libfabric" => Ok(Some(Net::Ofi)),
+        "" | "auto" => Ok(None),
+        _ => Err("use tcp or ofi"),
+    }
+}
+
+/// A number and an optional unit. Zero is no limit at all.
+fn time_limit(text: &str) -> Parsed<Option<Duration>> {
+    const EXPECTED: &str = "use a number of seconds, or one with ms, s, m or h, such as 90 or 1.5m";
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let seconds = match unit {
+        "" if number.is_empty() => return Ok(None),
+        "ms" => 0.001,
+        "" | "s" | "sec" | "seconds" => 1.0,
+        "m" | "min" | "minutes" => 60.0,
+        "h" | "hours" => 3600.0,
+        _ => return Err(EXPECTED),
+    };
+    let limit = Duration::try_from_secs_f64(number.trim().parse::<f64>().map_err(|_| EXPECTED)? * seconds);
+    limit.map(|limit| Some(if limit.is_zero() { Duration::MAX } else { limit })).map_err(|_| EXPECTED)
+}
+
 /// A number and an optional multiplier, after which the standard says that anything is ignored.
 fn size(text: &str) -> Parsed<usize> {
     const EXPECTED: &str = "use a number of bytes with an optional k, M, G or T, such as 512M or 1.5G";
@@ -196,6 +259,18 @@ mod tests {
         }
         let error = environment(&[("OXSHMEM_DISABLE_IPC", "maybe")]).settings().unwrap_err().to_string();
         assert!(error.contains("OXSHMEM_DISABLE_IPC") && error.contains("yes"), "{error}");
+    }
+
+    #[test]
+    fn the_network_settings_are_read_as_people_write_them() {
+        let read = |name, text| environment(&[(name, text)]).settings();
+        for (text, seconds) in [("90", 90.0), ("1.5m", 90.0), ("2 S", 2.0), ("500ms", 0.5), ("1h", 3600.0)] {
+            assert_eq!(read("OXSHMEM_NET_TIMEOUT", text).unwrap().net_timeout, Some(Duration::from_secs_f64(seconds)));
+        }
+        assert_eq!(read("OXSHMEM_NET_TIMEOUT", "0").unwrap().net_timeout, Some(Duration::MAX));
+        assert!(["-1", "soon", "s", "nan"].iter().all(|text| read("OXSHMEM_NET_TIMEOUT", text).is_err()));
+        assert_eq!(read("OXSHMEM_NET", " OFI").unwrap().net, Some(Net::Ofi));
+        assert!(read("OXSHMEM_NET", "ucx").unwrap_err().to_string().contains("use tcp or ofi"));
     }
 
     #[test]

@@ -2,17 +2,29 @@
 //!
 //! All members make the same calls in the same order. Buffers are symmetric, and may be at different offsets on each.
 
+mod across;
 mod node;
 mod reducer;
 mod split;
 
+pub(crate) use across::Across;
 pub use reducer::{And, Fold, Max, Min, Or, Prod, Reducer, Reduction, Sum, Xor};
 
 use crate::error::{Error, Result};
 use crate::mem::Strides;
 use crate::route::Target;
 use crate::segment::Operand;
-use crate::team::{Call, Entered, Kind, PAYLOAD, Team};
+use crate::team::{Call, Entered, Kind, PAYLOAD, State, Team};
+
+/// Runs a collective on the team's board or, if the team spans nodes, in two levels.
+macro_rules! run {
+    ($entered:expr, $collective:ident($($argument:expr),*)) => {
+        match &mut *$entered {
+            State { node, across: None, .. } => node.$collective($($argument),*),
+            State { node, across: Some(across), .. } => across.$collective(node, $($argument),*),
+        }
+    };
+}
 
 /// Whether a member's own element counts in its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +74,7 @@ impl Team {
         };
         let call = Call { root: root as u32, ..Call::new(Kind::Broadcast, len) };
         // SAFETY: checked above.
-        unsafe { self.enter()?.node.broadcast(call, dest, source, len, root) }
+        unsafe { run!(self.enter()?, broadcast(call, dest, source, len, root)) }
     }
 
     /// Combines the members' `count` elements at `source` into every `dest`, which may be `source`.
@@ -72,7 +84,7 @@ impl Team {
     pub unsafe fn reduce(&self, reducer: &Reducer, dest: *mut u8, source: *const u8, count: usize) -> Result<()> {
         let (call, len) = self.check_combining(Kind::Reduce, reducer, dest, source, count)?;
         // SAFETY: checked above.
-        unsafe { self.enter()?.node.reduce(call, reducer, dest, source, len) }
+        unsafe { run!(self.enter()?, reduce(call, reducer, dest, source, len)) }
     }
 
     /// Combines the members' `values`, which are in private memory, in place.
@@ -100,7 +112,7 @@ impl Team {
         let kind = if scan == Scan::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
         let (call, len) = self.check_combining(kind, reducer, dest, source, count)?;
         // SAFETY: checked above.
-        unsafe { self.enter()?.node.scan(call, reducer, scan, dest, source, len) }
+        unsafe { run!(self.enter()?, scan(call, reducer, scan, dest, source, len)) }
     }
 
     /// Concatenates the members' sources, each of its own `len`, in every `dest`, and returns the total. It is an error
@@ -150,12 +162,12 @@ impl Team {
         let stride = if piece.is_empty() || piece.source == piece.block as isize { 0 } else { piece.source as u32 };
         let call = Call { root: stride, ..Call::new(Kind::Alltoall, piece.count * piece.block) };
         // SAFETY: checked above.
-        unsafe { self.enter()?.node.alltoall(call, dest, source, source_len, piece) }
+        unsafe { run!(self.enter()?, alltoall(call, dest, source, source_len, piece)) }
     }
 
     #[inline]
     pub(crate) fn sync_as(&self, call: Call) -> Result<()> {
-        self.enter()?.node.sync(call)
+        run!(self.enter()?, sync(call))
     }
 
     #[inline]
@@ -190,7 +202,7 @@ impl Team {
             false => Err(Error::Invalid(format!("the PEs sent {} bytes, but dest has only {room}", dest.len))),
         };
         // SAFETY: `source` is checked, and `dest` will be.
-        unsafe { self.enter()?.node.collect(call, dest, check_room, source, len) }
+        unsafe { run!(self.enter()?, collect(call, dest, check_room, source, len)) }
     }
 
     #[inline]
@@ -236,7 +248,7 @@ impl Entered<'_> {
         assert!(values.len() <= LIMIT, "at most {LIMIT} bytes can be reduced outside symmetric memory");
         let (start, len) = (values.as_mut_ptr(), values.len());
         // SAFETY: `values` is small enough to travel in a post.
-        unsafe { self.node.reduce(call, reducer, start, start, len) }
+        unsafe { run!(*self, reduce(call, reducer, start, start, len)) }
     }
 
     fn agree<const N: usize>(&mut self, call: Call, mut values: [usize; N]) -> Result<[usize; N]> {

@@ -7,9 +7,9 @@ use bytemuck::Pod;
 use super::Context;
 use crate::error::Result;
 use crate::mem::{Atomic, AtomicOp};
-use crate::net::Completion;
+use crate::net::{Completion, Remote, Transport};
 use crate::route::Target;
-use crate::segment::{Access, Operand};
+use crate::segment::{Access, Operand, Place};
 
 /// How a signal is updated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,9 +98,32 @@ impl Context {
     ) -> Result<()> {
         // SAFETY: the caller's.
         unsafe {
+            if self.view.all_mapped == 0
+                && let Some((transport, dest, signal)) = self.both_far(dest, len, signal, pe)
+            {
+                return transport.put_signal(dest, source, len, (signal, update.into()), completion);
+            }
             self.put(dest, source, len, pe, completion)?;
             self.fence()?;
             self.signal(signal, update, pe)
+        }
+    }
+
+    /// The transport, if one carries both a put and its signal, which can then travel together.
+    #[cold]
+    fn both_far(
+        &self,
+        dest: *mut u8,
+        len: usize,
+        signal: *mut u64,
+        pe: usize,
+    ) -> Option<(&dyn Transport, Remote, Place)> {
+        let signal = self.routes.resolve_word(Operand::dest(signal.cast(), size_of::<u64>()), self.members.get(pe)?);
+        match (self.target(Operand::dest(dest, len), pe).ok()??, signal.ok()?) {
+            (Target::Far(first, dest), Target::Far(second, signal)) if std::ptr::addr_eq(first, second) => {
+                Some((first, dest, signal.place))
+            }
+            _ => None,
         }
     }
 

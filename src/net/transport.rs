@@ -1,5 +1,7 @@
 //! How a context reaches memory that is not mapped into this process.
 
+use std::time::Duration;
+
 use crate::error::Result;
 use crate::mem::{Atomic, Strides};
 use crate::segment::Place;
@@ -11,6 +13,14 @@ pub struct Remote {
     pub pe: usize,
     /// Where in its memory.
     pub place: Place,
+}
+
+impl Remote {
+    /// The place `bytes` further on.
+    pub fn offset(mut self, bytes: isize) -> Self {
+        self.place.offset = self.place.offset.wrapping_add_signed(bytes);
+        self
+    }
 }
 
 /// When the caller's own buffer is the caller's again.
@@ -56,6 +66,26 @@ pub trait Transport: Send + Sync {
     /// The pointer in `fetch` is writable for the word's width until its completion.
     unsafe fn atomic(&self, word: Remote, atomic: Atomic, fetch: Option<(*mut u8, Completion)>) -> Result<()>;
 
+    /// A put, and then an update of a word on the same PE.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    unsafe fn put_signal(
+        &self,
+        dest: Remote,
+        source: *const u8,
+        len: usize,
+        (place, update): (Place, Atomic),
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            self.put(dest, source, len, completion)?;
+            self.fence()?;
+            self.atomic(Remote { place, ..dest }, update, None)
+        }
+    }
+
     /// Delivers all earlier operations on a PE before any later one on the same PE.
     fn fence(&self) -> Result<()>;
 
@@ -65,9 +95,8 @@ pub trait Transport: Send + Sync {
     /// Does whatever work is ready, without blocking, and says whether there was any. Waiting threads call it.
     fn progress(&self) -> Result<bool>;
 
-    /// The first `len` bytes of the host heap are about to become addressable. Every PE calls this at the same point,
-    /// and no PE addresses the new part before all have returned.
-    fn heap_grew(&self, _len: usize) -> Result<()> {
-        Ok(())
+    /// Sleeps for `longest`, or until `progress` may have work.
+    fn nap(&self, longest: Duration) {
+        std::thread::sleep(longest);
     }
 }

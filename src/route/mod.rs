@@ -12,7 +12,7 @@ pub use record::View;
 
 use crate::error::{Error, Result};
 use crate::ipc::Ipc;
-use crate::net::{Remote, Transport};
+use crate::net::{Network, Remote, Transport};
 use crate::segment::{Operand, SegmentId, Segments};
 use crate::wait::{self, Backoff};
 
@@ -31,19 +31,9 @@ impl Target<'_> {
     pub fn offset(self, bytes: isize) -> Self {
         match self {
             Self::Mapped(address) => Self::Mapped(address.wrapping_offset(bytes)),
-            Self::Far(transport, mut remote) => {
-                remote.place.offset = remote.place.offset.wrapping_add_signed(bytes);
-                Self::Far(transport, remote)
-            }
+            Self::Far(transport, remote) => Self::Far(transport, remote.offset(bytes)),
         }
     }
-}
-
-/// The transport to PEs that are not mapped.
-pub(crate) struct Network {
-    pub transport: Arc<dyn Transport>,
-    /// Whether its atomics are atomic with the processor's. If not, it carries all of them, this PE's own included.
-    pub coherent_atomics: bool,
 }
 
 /// Every way out of this PE. It keeps all that is mapped alive.
@@ -154,7 +144,7 @@ impl Routes {
 
     #[inline]
     pub fn network(&self) -> Option<&dyn Transport> {
-        self.network.as_ref().map(|network| &*network.transport)
+        self.network.as_ref().map(|network| &*network.transport as _)
     }
 
     fn atomics_network(&self) -> Option<&Network> {
@@ -175,12 +165,19 @@ impl Routes {
             if let Some(answer) = ready()? {
                 return Ok(answer);
             }
-            if self.progress()? {
-                backoff = Backoff::default();
-            } else if let Some(nap) = backoff.snooze() {
-                std::thread::sleep(nap);
-            }
+            self.idle(&mut backoff)?;
         }
+    }
+
+    /// One round of a wait: serves the network, or lets time pass.
+    #[inline]
+    pub fn idle(&self, backoff: &mut Backoff) -> Result<()> {
+        if self.progress()? {
+            *backoff = Backoff::default();
+        } else if let Some(nap) = backoff.snooze() {
+            self.network().map_or_else(|| std::thread::sleep(nap), |network| network.nap(nap));
+        }
+        Ok(())
     }
 
     /// A test has failed, and its caller is probably polling in a loop: helps whatever it is waiting for.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use oxshmem_sys::capacity::available_memory;
 
 use super::heap::Backing;
+use super::lifecycle::with_bootstrap;
 use crate::error::{Error, Result, message};
 use crate::mem;
 use crate::route::Routes;
@@ -49,6 +50,10 @@ impl HostMemory {
         heap.grow_to(len)
     }
 
+    fn is_pinned(&self) -> bool {
+        self.routes.network.as_ref().is_some_and(|network| network.pins_memory)
+    }
+
     fn discard(&self, range: Range<usize>) -> Result<()> {
         self.routes.segments.heap.file.discard(range).map_err(Error::system("give memory back to the system"))
     }
@@ -68,19 +73,31 @@ impl Backing for HostMemory {
     }
 
     fn grow(&mut self, world: &Team, needed: usize) -> Result<bool> {
-        let (call, len) = (Call::new(Kind::Allocate, 0), needed.next_multiple_of(STEP).min(self.reservation.heap));
-        let grown = self.grow_here(needed, len);
-        if let (Err(cause), true) = (&grown, self.debug) {
-            eprintln!("{}", message("shmem_malloc", &format_args!("the heap cannot grow to {needed} bytes: {cause}")));
+        // Every PE keeps a key for each other PE and each step, so with those the steps grow with the heap.
+        let wanted = if self.is_pinned() { needed.max(self.len + self.len / 4) } else { needed };
+        let (call, len) = (Call::new(Kind::Allocate, 0), wanted.next_multiple_of(STEP).min(self.reservation.heap));
+        let failed = |step: io::Result<()>| {
+            if let (Err(cause), true) = (&step, self.debug) {
+                eprintln!(
+                    "{}",
+                    message("shmem_malloc", &format_args!("the heap cannot grow to {needed} bytes: {cause}"))
+                );
+            }
+            step.is_err()
+        };
+        if world.agree(call, [failed(self.grow_here(needed, len)).into()])? != [0] {
+            return Ok(false);
         }
-        if world.agree(call, [grown.is_err().into()])? != [0] {
+        if let Some(network) = &self.routes.network
+            && failed(with_bootstrap(|bootstrap| network.transport.register_heap(bootstrap, len))?)
+        {
             return Ok(false);
         }
         self.len = len;
         self.routes.segments.extent(SegmentId::Heap).set(self.base(), len);
         self.routes.extend_heap(len);
-        if let Some(network) = self.routes.network() {
-            network.heap_grew(len)?;
+        if self.routes.network.is_some() {
+            // A PE refuses requests for the new part until it has come this far.
             world.sync_as(call)?;
         }
         Ok(true)
@@ -91,7 +108,7 @@ impl Backing for HostMemory {
         self.fresh_from = self.fresh_from.max(block.end);
         match used.len() {
             _ if !zeroed => {}
-            RELEASE_FROM.. => self.discard(used)?,
+            RELEASE_FROM.. if !self.is_pinned() => self.discard(used)?,
             // SAFETY: part of a block that nobody has been given yet.
             len => unsafe { self.routes.segments.heap.base().add(used.start).write_bytes(0, len) },
         }
@@ -106,6 +123,6 @@ impl Backing for HostMemory {
     }
 
     fn release(&mut self, range: Range<usize>) -> Result<()> {
-        if range.len() >= RELEASE_FROM { self.discard(range) } else { Ok(()) }
+        if range.len() >= RELEASE_FROM && !self.is_pinned() { self.discard(range) } else { Ok(()) }
     }
 }

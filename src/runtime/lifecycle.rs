@@ -61,7 +61,7 @@ impl Runtime {
 
     /// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
     pub fn with_bootstrap<T>(&self, exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
-        exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
+        with_bootstrap(exchange)
     }
 
     fn init_or_count(bootstrap: impl FnOnce(Option<Bootstrap>) -> Result<Bootstrap>) -> Result<Arc<Self>> {
@@ -92,6 +92,10 @@ impl Process {
         RUNNING_IN.store(0, Ordering::Relaxed);
         runtime.stop(bootstrap).map(|()| runtime)
     }
+}
+
+pub(super) fn with_bootstrap<T>(exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
+    exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
 }
 
 fn lock() -> MutexGuard<'static, Process> {

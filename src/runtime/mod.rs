@@ -17,8 +17,9 @@ use host_memory::HostMemory;
 use oxshmem_bootstrap::Bootstrap;
 
 use crate::ctx::Context;
-use crate::error::{Error, Result, message};
+use crate::error::{Result, message};
 use crate::ipc::Ipc;
+use crate::net::Network;
 use crate::route::{Members, Routes};
 use crate::segment::Segments;
 use crate::settings::{Environment, Settings};
@@ -47,15 +48,15 @@ impl Runtime {
 
         let Census { reservation, local_pes, nodes, same_statics, pes_on_machine, cpus_on_machine } =
             Census::take(bootstrap, &settings)?;
-        crate::wait::set_crowded(pes_on_machine > cpus_on_machine);
+        let crowded = pes_on_machine > cpus_on_machine;
+        crate::wait::set_crowded(crowded);
 
         let segments = Arc::new(Segments::new(reservation)?);
         Boards::prepare(&segments)?;
         let ipc = Ipc::connect(bootstrap, &local_pes, &segments, reservation, |pe| same_statics[pe])?;
-        if let Some(pe) = nodes.iter().position(|&node| node != nodes[me]) {
-            return Err(Error::Unreachable { pe });
-        }
-        let routes = Arc::new(Routes::new(me, segments, ipc, None, same_statics));
+        let network =
+            (local_pes.len() < n_pes).then(|| Network::start(bootstrap, &settings, &segments, nodes, crowded));
+        let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics));
 
         let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
         let world = Team::root(&routes, &boards, "world", Members::first(n_pes))?;
@@ -82,6 +83,9 @@ impl Runtime {
     /// Waits for every PE to finish. The memory is unmapped when the last team and context have been dropped.
     fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
         self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
+        if let Some(network) = &self.world.routes().network {
+            network.transport.close(bootstrap)?;
+        }
         Ok(bootstrap.leave()?)
     }
 

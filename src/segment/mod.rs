@@ -27,9 +27,9 @@ pub enum SegmentId {
 }
 
 impl SegmentId {
-    const ALL: [Self; 3] = [Self::Heap, Self::Statics, Self::Gpu];
+    pub(crate) const ALL: [Self; 3] = [Self::Heap, Self::Statics, Self::Gpu];
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Heap => "the symmetric heap",
             Self::Statics => "the static variables",

@@ -18,6 +18,7 @@ pub(crate) use boards::{Boards, Node};
 pub(crate) use call::{Call, Kind, Operation};
 pub use call::{Class, ReduceOp};
 
+use crate::coll::Across;
 use crate::ctx::Context;
 use crate::error::{Error, Result};
 use crate::route::{Members, Routes};
@@ -36,6 +37,8 @@ pub struct Team {
 /// What a collective changes.
 pub(crate) struct State {
     pub node: Node,
+    /// Present if the team spans nodes.
+    pub across: Option<Box<Across>>,
     /// Where the board is in its leader's file.
     pub board_offset: usize,
     /// How often the team has been split.
@@ -64,6 +67,7 @@ impl Team {
         local: Box<[usize]>,
         board_offset: usize,
     ) -> Self {
+        let across = Across::new(routes, id, &members, local.len());
         // SAFETY: the caller's.
         let node = unsafe { boards.join(local, board_offset) };
         Self {
@@ -71,7 +75,7 @@ impl Team {
             context: Context::new(routes.clone(), members),
             boards: boards.clone(),
             busy: AtomicBool::new(false),
-            state: UnsafeCell::new(State { node, board_offset, splits: 0 }),
+            state: UnsafeCell::new(State { node, across, board_offset, splits: 0 }),
         }
     }
 

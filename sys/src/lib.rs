@@ -2,15 +2,20 @@
 
 pub mod capacity;
 pub mod descriptors;
+pub mod fabric;
 pub mod gpu;
+#[cfg(test)]
+mod headers;
 pub mod interfaces;
 pub mod mapping;
 pub mod numa;
 pub mod pmix;
 pub mod process;
 pub mod program;
+pub mod service;
 mod skip;
 pub mod spawn;
 pub mod statics;
+pub mod tcp;
 
 pub use skip::skip;

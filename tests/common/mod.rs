@@ -2,12 +2,17 @@
 
 #![allow(dead_code, reason = "each test program uses some of this")]
 
+pub mod routes;
+
 use oxshmem::Shmem;
 use oxshmem::testing::{Job, Output};
 
 /// A job of `n_pes` PEs for each way in which they can be connected.
 pub fn routes(n_pes: usize) -> Vec<Job> {
-    vec![Job::new(n_pes)]
+    let job = |route: routes::Route| {
+        route.env.iter().fold(Job::new(n_pes).nodes(route.nodes), |job, (name, value)| job.env(name, value))
+    };
+    routes::routes(n_pes).into_iter().map(job).collect()
 }
 
 /// Runs `body` between init and finalize, on each number of PEs and every route.

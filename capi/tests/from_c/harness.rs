@@ -16,8 +16,16 @@ pub const LIBRARIES: [&[&str]; 2] = [&[], &[STATIC]];
 const CLANG: &[&str] = &["clang", "clang-19"];
 pub const CLANG_CXX: &[&str] = &["clang++", "clang++-19"];
 
-/// The arguments of `oshrun` that choose each route.
-pub const ROUTES: &[&[&str]] = &[&[]];
+#[path = "../../../tests/common/routes.rs"]
+mod routes;
+
+/// The arguments of `oshrun` that choose each route for a job of `n_pes` PEs.
+pub fn routes(n_pes: usize) -> impl Iterator<Item = Vec<String>> {
+    routes::routes(n_pes).into_iter().map(|route| {
+        let variables = route.env.iter().flat_map(|(name, value)| ["-x".into(), format!("{name}={value}")]);
+        variables.chain([format!("--nodes={}", route.nodes)]).collect()
+    })
+}
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -136,13 +144,13 @@ impl Built {
 
     #[track_caller]
     pub fn passes(&self, n_pes: usize, arguments: &[&str]) -> String {
-        succeed(self.job(n_pes, ROUTES[0]).args(arguments))
+        succeed(self.job(n_pes, &[""; 0]).args(arguments))
     }
 
     #[track_caller]
     pub fn passes_on_every_route(&self, n_pes: usize, arguments: &[&str]) {
-        for route in ROUTES {
-            succeed(self.job(n_pes, route).args(arguments));
+        for route in routes(n_pes) {
+            succeed(self.job(n_pes, &route).args(arguments));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Built, LIBRARIES, ROUTES, STRICT, ending, repository, succeed};
+use crate::harness::{Built, LIBRARIES, STRICT, ending, repository, routes, succeed};
 
 fn programs() -> [Built; 2] {
     LIBRARIES.map(|library| Built::c(&[&["lifecycle.c"], library].concat()))
@@ -40,8 +40,8 @@ fn exit_finalizes_after_the_programs_own_handlers() {
 #[test]
 fn global_exit_ends_every_pe_with_its_status_and_flushes_their_output() {
     let program = Built::c(&["lifecycle.c"]);
-    for route in ROUTES {
-        let job = ending(program.job(4, route).arg("global_exit"));
+    for route in routes(4) {
+        let job = ending(program.job(4, &route).arg("global_exit"));
         let mut lines: Vec<_> = job.stdout.lines().collect();
         lines.sort_unstable();
         assert_eq!(job.status, Some(7), "{job:?}");

@@ -1,6 +1,6 @@
 //! A mistake ends the job with one message that names the PE, the routine and the cause.
 
-use crate::harness::{Built, ROUTES, ending};
+use crate::harness::{Built, ending, routes};
 
 /// The case in `mistakes.c`, the routine, and a part of the cause.
 const MISTAKES: &[(&str, &str, &str)] = &[
@@ -28,7 +28,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
 ];
 
 #[track_caller]
-fn assert_reported(program: &Built, route: &[&str], case: &str, parts: [&str; 2]) {
+fn assert_reported(program: &Built, route: &[String], case: &str, parts: [&str; 2]) {
     let job = ending(program.job(3, route).arg(case));
     let is_right = parts.iter().all(|part| job.stderr.contains(part)) && job.stderr.lines().count() == 1;
     assert!(job.status == Some(1) && is_right, "{case} {route:?}: {job:?}");
@@ -37,9 +37,9 @@ fn assert_reported(program: &Built, route: &[&str], case: &str, parts: [&str; 2]
 #[test]
 fn a_bad_argument_is_named() {
     let program = Built::c(&["mistakes.c"]);
-    for route in ROUTES {
+    for route in routes(3) {
         for (case, routine, cause) in MISTAKES {
-            assert_reported(&program, route, case, [&format!("oxshmem: PE 1: {routine}: "), cause]);
+            assert_reported(&program, &route, case, [&format!("oxshmem: PE 1: {routine}: "), cause]);
         }
     }
 }
@@ -52,6 +52,6 @@ fn a_call_outside_init_and_finalize_is_named() {
         ("barrier_before_init", "shmem_barrier_all"),
         ("put_after_finalize", "shmem_long_p"),
     ] {
-        assert_reported(&program, ROUTES[0], case, [&format!(" {routine}: "), "Call shmem_init first"]);
+        assert_reported(&program, &[], case, [&format!(" {routine}: "), "Call shmem_init first"]);
     }
 }

@@ -1,19 +1,26 @@
 //! A program's static variables are symmetric, however it is linked.
 
-use crate::harness::{Built, LIBRARIES, STATIC};
+use crate::harness::{Built, LIBRARIES, STATIC, ending, routes};
 
 #[test]
 fn statics_and_constants_are_reached_in_every_kind_of_executable() {
-    let kinds: [&[&str]; 6] = [
+    let kinds: [&[&str]; 5] = [
         &["-fPIE", "-pie", "-Wl,-z,now"],
         &["-fPIC", "-pie", "-Wl,-z,norelro"],
         &["-fno-pie", "-no-pie"],
         &["-fPIE", "-pie", STATIC],
         &["-fno-pie", "-no-pie", STATIC],
-        &["-static"],
     ];
     for kind in kinds {
         Built::c(&[&["statics.c"], kind].concat()).passes_on_every_route(3, &["plain"]);
+    }
+    let program = Built::c(&["statics.c", "-static"]);
+    for route in routes(3) {
+        let job = ending(program.job(3, &route).arg("plain"));
+        match route.contains(&"OXSHMEM_NET=ofi".into()) {
+            true => assert!(job.status == Some(1) && job.stderr.contains("-static cannot load it"), "{job:?}"),
+            false => assert_eq!(job.status, Some(0), "{job:?}"),
+        }
     }
 }
 

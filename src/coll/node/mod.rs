@@ -70,7 +70,7 @@ impl Node {
     }
 
     #[inline]
-    fn mapped(&self, member: usize, operand: Operand) -> Result<*mut u8> {
+    pub(super) fn mapped(&self, member: usize, operand: Operand) -> Result<*mut u8> {
         let pe = self.pes()[member];
         match self.waiter.resolve(operand, pe)? {
             Target::Mapped(address) => Ok(address),

@@ -5,10 +5,10 @@
 use std::ffi::c_int;
 use std::fmt::Write;
 use std::mem::offset_of;
-use std::process::Command;
 
 use super::table::*;
 use super::{Compiler, Driver, Vendor};
+use crate::headers::complaints;
 use crate::skip;
 
 /// A function's names, and for each parameter its size and that of what it points to (0 or 1 if that is untyped).
@@ -83,18 +83,6 @@ fn memory_structs(properties: &str, handle_kind: &str, access: &str) -> String {
         ("flags", offset_of!(Access, flags)),
     ];
     offsets(properties, &properties_fields) + &offsets(access, &access_fields)
-}
-
-/// The compiler's complaints about `text`, if any.
-fn complaints(text: &str) -> Option<String> {
-    let file = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
-    std::fs::write(&file, text).unwrap();
-    let mut command = Command::new("c++");
-    command.args(["-std=c++17", "-fsyntax-only", "-w", "-D__HIP_PLATFORM_AMD__"]);
-    match command.args(["-I/usr/local/cuda/include", "-I/opt/rocm/include"]).arg(file.path()).output() {
-        Ok(output) => (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned()),
-        Err(error) => Some(error.to_string()),
-    }
 }
 
 fn check(headers: &[&str], needs: &str, assertions: &str) {

@@ -1,0 +1,119 @@
+//! Bounds-checked views of the memory that a collective works on.
+//!
+//! Slices will not do: a reduction's source may be its destination, and other PEs and the progress thread write into
+//! these bytes.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+/// Bytes that stay valid for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Buf<'a> {
+    ptr: *mut u8,
+    len: usize,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Buf<'a> {
+    pub const EMPTY: Buf<'static> = Buf { ptr: std::ptr::dangling_mut(), len: 0, memory: PhantomData };
+
+    /// # Safety
+    /// `len` bytes at `ptr` must be readable for `'a`, and writable unless they are only ever a source.
+    pub unsafe fn new(ptr: *const u8, len: usize) -> Self {
+        Self { ptr: ptr.cast_mut(), len, memory: PhantomData }
+    }
+
+    pub fn of<T: bytemuck::Pod>(values: &'a mut [T]) -> Self {
+        Self { ptr: values.as_mut_ptr().cast(), len: size_of_val(values), memory: PhantomData }
+    }
+
+    pub fn ptr(self) -> *mut u8 {
+        self.ptr
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    pub fn slice(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} lies outside {} bytes", self.len);
+        Self { ptr: self.ptr.wrapping_add(range.start), len: range.len(), memory: PhantomData }
+    }
+
+    /// The `index`th block of `len` bytes.
+    pub fn block(self, index: usize, len: usize) -> Self {
+        self.slice(index * len..(index + 1) * len)
+    }
+
+    /// Cuts the first `len` bytes off, and returns them.
+    pub fn take(&mut self, len: usize) -> Self {
+        let head = self.slice(0..len);
+        *self = self.slice(len..self.len);
+        head
+    }
+
+    pub fn copy_from(self, source: Buf) {
+        assert_eq!(self.len, source.len);
+        if self.ptr != source.ptr && self.len != 0 {
+            // SAFETY: both are valid for `len` bytes, by the contract of `new`.
+            unsafe { self.ptr.copy_from(source.ptr, self.len) }
+        }
+    }
+
+    pub fn zero(self) {
+        if self.len != 0 {
+            // SAFETY: valid for `len` bytes, by the contract of `new`.
+            unsafe { self.ptr.write_bytes(0, self.len) }
+        }
+    }
+}
+
+/// An array whose elements of `size` bytes start `step` bytes apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements<'a> {
+    pub buf: Buf<'a>,
+    pub size: usize,
+    pub step: usize,
+}
+
+impl<'a> Elements<'a> {
+    pub fn dense(buf: Buf<'a>, size: usize) -> Self {
+        Self { buf, size, step: size }
+    }
+
+    pub fn is_dense(self) -> bool {
+        self.size == self.step
+    }
+
+    /// The `index`th run of `count` elements, where `count` is not 0.
+    pub fn block(self, index: usize, count: usize) -> Self {
+        let start = index * count * self.step;
+        Self { buf: self.buf.slice(start..start + (count - 1) * self.step + self.size), ..self }
+    }
+
+    pub fn copy_from(self, source: Elements) {
+        if self.is_dense() && source.is_dense() {
+            return self.buf.copy_from(source.buf);
+        }
+        for (to, from) in (0..self.buf.len).step_by(self.step).zip((0..).step_by(source.step)) {
+            self.buf.slice(to..to + self.size).copy_from(source.buf.slice(from..from + self.size));
+        }
+    }
+}
+
+/// Uninitialized working memory, aligned for every type that can be reduced.
+pub(crate) struct Scratch {
+    words: Box<[MaybeUninit<u128>]>,
+    len: usize,
+}
+
+impl Scratch {
+    pub fn new(len: usize) -> Self {
+        Self { words: Box::new_uninit_slice(len.div_ceil(size_of::<u128>())), len }
+    }
+
+    pub fn buf(&mut self) -> Buf<'_> {
+        Buf { ptr: self.words.as_mut_ptr().cast(), len: self.len, memory: PhantomData }
+    }
+}

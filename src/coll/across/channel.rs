@@ -1,0 +1,186 @@
+//! A team's messages, carried by the network.
+//!
+//! Every letter names its team, which of the team's calls it belongs to, and that call's arguments. So PEs that are in
+//! different collectives find out from the first letter between them. One that has waited for long sends a letter for no
+//! other purpose.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::buf::Buf;
+use super::group::{Messages, Part};
+use crate::error::{Error, Result, fatal};
+use crate::net::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
+use crate::route::{Members, Routes};
+use crate::team::Call;
+use crate::wait::Backoff;
+
+/// A collective that lets some members run ahead is followed by a barrier if its number is a multiple of this. That
+/// bounds the letters that wait for a slow member.
+pub(super) const RUN_AHEAD: u64 = 64;
+/// How long a PE waits for a peer before it tells the peer which call it is in.
+const ASK_AFTER: Duration = Duration::from_millis(100);
+/// Data up to this long travels in a letter.
+const MAX_ENCLOSED: usize = MAX_LETTER - size_of::<Heading>();
+
+/// How every letter begins.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Heading {
+    team: u64,
+    /// How many calls the team has begun, counting this one.
+    number: u64,
+    call: [u64; 2],
+    subject: u64,
+    tag: u64,
+}
+
+/// The data follows.
+const DATA: u64 = 0;
+/// The sender is ready for parcels; the first one's ticket follows.
+const READY: u64 = 1;
+/// The sender is waiting, and that is all.
+const WAITING: u64 = 2;
+
+pub(super) struct Channel {
+    routes: Arc<Routes>,
+    courier: Arc<dyn Courier>,
+    members: Members,
+    team: u64,
+    number: u64,
+    /// The latest calls, the current one first.
+    calls: VecDeque<[u64; 2]>,
+    /// The team's letters that have not been used yet, and when the mailbox was last looked at.
+    letters: RefCell<(Vec<Letter>, usize)>,
+}
+
+/// A part that waits for a letter: a short receive for its data, or a long send for its tickets.
+struct Open<'a> {
+    pe: usize,
+    subject: u64,
+    tag: u64,
+    buf: Buf<'a>,
+}
+
+impl Channel {
+    pub fn new(routes: Arc<Routes>, courier: Arc<dyn Courier>, members: Members, team: u64) -> Self {
+        Self { routes, courier, members, team, number: 0, calls: VecDeque::new(), letters: Default::default() }
+    }
+
+    /// Starts the team's next call, and returns its number.
+    pub fn begin(&mut self, call: Call) -> u64 {
+        self.calls.truncate(2 * RUN_AHEAD as usize - 1);
+        self.calls.push_front(call.to_bits());
+        self.number += 1;
+        self.number
+    }
+
+    fn pe(&self, part: &Part) -> usize {
+        self.members.get(part.peer).expect("a member")
+    }
+
+    fn write(&self, pe: usize, subject: u64, tag: u64, body: Buf, more: bool) {
+        let heading = Heading { team: self.team, number: self.number, call: self.calls[0], subject, tag };
+        // SAFETY: a `Buf` is readable.
+        unsafe { self.courier.send_letter(pe, bytemuck::bytes_of(&heading), body.ptr(), body.len(), more) };
+    }
+
+    /// Uses the letters that `open` waits for, and checks the others.
+    fn read(&self, open: &mut Vec<Open>, parcels: &Countdown, at_first: bool) -> Result<()> {
+        let (letters, seen) = &mut *self.letters.borrow_mut();
+        let mut index = if at_first { 0 } else { letters.len() };
+        self.courier.mailbox().take(&self.team.to_ne_bytes(), seen, letters);
+        while let Some(Letter { from, bytes }) = letters.get_mut(index) {
+            let garbled = |pe| Error::Mismatch(format!("PE {pe} sent a collective's data with the wrong length."));
+            let (heading, body) = bytes.split_at_mut_checked(size_of::<Heading>()).ok_or_else(|| garbled(*from))?;
+            let heading: Heading = bytemuck::pod_read_unaligned(heading);
+            let Some(age) = self.number.checked_sub(heading.number) else {
+                index += 1;
+                continue;
+            };
+            if let Some(&mine) = self.calls.get(age as usize).filter(|&&mine| mine != heading.call) {
+                return Err(Call::mismatch(self.routes.me, mine, *from, heading.call));
+            }
+            let awaits = |part: &Open| (part.pe, part.subject, part.tag) == (*from, heading.subject, heading.tag);
+            match open.iter().position(awaits).filter(|_| age == 0).map(|found| open.swap_remove(found)) {
+                Some(Open { subject: DATA, buf, .. }) if buf.len() == body.len() => buf.copy_from(Buf::of(body)),
+                Some(Open { subject: READY, buf, pe, .. }) if body.len() == size_of::<u64>() => {
+                    for (ticket, parcel) in (bytemuck::pod_read_unaligned(body)..).zip(cut(buf)) {
+                        // SAFETY: `exchange` keeps the buffer and the countdown until that is over.
+                        unsafe { self.courier.send_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
+                    }
+                }
+                Some(_) => return Err(garbled(*from)),
+                None if age == 0 && heading.subject != WAITING => {
+                    index += 1;
+                    continue;
+                }
+                None => {}
+            }
+            letters.swap_remove(index);
+        }
+        Ok(())
+    }
+
+    fn wait(&self, mut open: Vec<Open>, parcels: &Countdown) -> Result<()> {
+        let (mut backoff, mut since, mut asked) = (Backoff::default(), None, false);
+        self.read(&mut open, parcels, true)?;
+        while !(open.is_empty() && parcels.is_over()) {
+            self.routes.idle(&mut backoff)?;
+            self.read(&mut open, parcels, false)?;
+            if !asked && !open.is_empty() && since.get_or_insert_with(Instant::now).elapsed() > ASK_AFTER {
+                open.iter().for_each(|part| self.write(part.pe, WAITING, 0, Buf::EMPTY, false));
+                asked = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Messages for Channel {
+    async fn exchange(&self, sends: &[Part<'_>], receives: &[Part<'_>]) -> Result<()> {
+        let parcels = Countdown::default();
+        let mut open = Vec::with_capacity(sends.len() + receives.len());
+        for part @ &Part { tag, buf, .. } in receives {
+            let pe = self.pe(part);
+            if buf.len() <= MAX_ENCLOSED {
+                open.push(Open { pe, subject: DATA, tag, buf });
+                continue;
+            }
+            let first = self.courier.mailbox().tickets(cut(buf).count());
+            for (ticket, parcel) in (first..).zip(cut(buf)) {
+                // SAFETY: the buffer and the countdown stay until that is over.
+                unsafe { self.courier.expect_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
+            }
+            self.write(pe, READY, tag, Buf::of(&mut [first]), false);
+        }
+        for (index, part @ &Part { peer, tag, buf }) in sends.iter().enumerate() {
+            if buf.len() <= MAX_ENCLOSED {
+                let more = sends.get(index + 1).is_some_and(|next| next.peer == peer);
+                self.write(self.pe(part), DATA, tag, buf, more);
+            } else {
+                open.push(Open { pe: self.pe(part), subject: READY, tag, buf });
+            }
+        }
+        self.wait(open, &parcels).inspect_err(|error| {
+            // The network still holds the caller's memory, so there is no returning.
+            if !parcels.is_over() {
+                fatal("a collective", error);
+            }
+        })
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.courier.mailbox().take(&self.team.to_ne_bytes(), &mut 0, &mut Vec::new());
+    }
+}
+
+fn cut(buf: Buf<'_>) -> impl Iterator<Item = Buf<'_>> {
+    (0..buf.len()).step_by(MAX_PARCEL).map(move |start| buf.slice(start..buf.len().min(start + MAX_PARCEL)))
+}

@@ -1,0 +1,138 @@
+//! The algorithms that combine data within a group: allreduce and scan.
+//!
+//! Which values meet, and in what order, depends on the group's size and the data's length alone. No element is worked
+//! out in two ways, so every member gets the same bits, on every run.
+
+use super::buf::{Buf, Scratch};
+use super::group::{Group, Messages};
+use super::spread::{Starts, even, filled};
+use crate::error::Result;
+
+/// A commutative operation on arrays.
+#[derive(Clone, Copy)]
+pub(crate) struct Operation<'a> {
+    /// The size of an element.
+    pub element: usize,
+    /// Combines the second array into the first. They are equally long and do not overlap.
+    pub apply: &'a dyn Fn(Buf, Buf),
+}
+
+impl<M: Messages> Group<'_, M> {
+    /// `dest` may be `source`.
+    pub async fn allreduce(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
+        if dest.len() <= self.tuning.large || self.size == 1 {
+            dest.copy_from(source);
+            return self.allreduce_whole(dest, op).await;
+        }
+        let starts = even(dest.len(), op.element, self.size);
+        self.reduce_scatter(dest, source, &starts, op).await?;
+        self.allgather(dest, &starts, None).await
+    }
+
+    /// Recursive doubling. The members past the largest power of two hand their data to a partner and wait.
+    async fn allreduce_whole(&self, data: Buf<'_>, op: Operation<'_>) -> Result<()> {
+        let tag = self.tags();
+        let core = 1 << self.size.ilog2();
+        if self.me >= core {
+            self.send(self.me - core, tag, data).await?;
+            return self.receive(self.me - core, tag, data).await;
+        }
+        let mut scratch = Scratch::new(data.len());
+        let (mut mine, mut theirs) = (data, scratch.buf());
+        let extra = Some(self.me + core).filter(|&extra| extra < self.size);
+        if let Some(extra) = extra {
+            self.receive(extra, tag, theirs).await?;
+            (op.apply)(mine, theirs);
+        }
+        for partner in self.doubling().filter(|&bit| bit < core).map(|bit| self.me ^ bit) {
+            self.shift(tag, Some((partner, mine)), Some((partner, theirs))).await?;
+            // Both put the lower member's value on the left: with NaNs and signed zeros, the order shows in the bits.
+            if partner < self.me {
+                (mine, theirs) = (theirs, mine);
+            }
+            (op.apply)(mine, theirs);
+        }
+        data.copy_from(mine);
+        match extra {
+            Some(extra) => self.send(extra, tag, data).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Leaves each member with the result for its own block. It is `allgather` run backwards: log n rounds, in which a
+    /// member sends each other block once, whether or not n is a power of two.
+    async fn reduce_scatter(
+        &self,
+        dest: Buf<'_>,
+        source: Buf<'_>,
+        starts: Starts<'_>,
+        op: Operation<'_>,
+    ) -> Result<()> {
+        let tag = self.tags();
+        let mut partial = source;
+        for (kept, given) in self.halving() {
+            let (to, from) = (self.ahead(kept), self.behind(kept));
+            let run = self.run(starts, self.me, given);
+            let sends = self.pieces(to, tag, partial, self.run(starts, to, given));
+            if partial.ptr() == dest.ptr() {
+                let (head, len) = (run[0].len(), run[0].len() + run[1].len());
+                let mut scratch = Scratch::new(len);
+                let receives = self.pieces(from, tag, scratch.buf(), [0..head, head..len]);
+                self.messages.exchange(filled(&sends), filled(&receives)).await?;
+                run.into_iter().zip(receives).for_each(|(bytes, part)| (op.apply)(dest.slice(bytes), part.buf));
+            } else {
+                // Receiving straight into `dest` saves copying `source` there first.
+                let receives = self.pieces(from, tag, dest, run.clone());
+                self.messages.exchange(filled(&sends), filled(&receives)).await?;
+                run.into_iter().zip(receives).for_each(|(bytes, part)| (op.apply)(part.buf, source.slice(bytes)));
+                for untouched in self.run(starts, self.me + given, kept - given) {
+                    dest.slice(untouched.clone()).copy_from(source.slice(untouched));
+                }
+                partial = dest;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `before` with the sum of all earlier members' `total`, on every member but the first, and adds that sum to
+    /// `total`.
+    pub async fn scan(&self, before: Buf<'_>, total: Buf<'_>, op: Operation<'_>) -> Result<()> {
+        let piece = (4 * self.tuning.large).next_multiple_of(op.element);
+        let pieces = total.len().div_ceil(piece);
+        // A pipeline takes `size + pieces` steps of one piece; doubling takes log n steps of all of them.
+        if self.size + pieces < self.doubling().count() * pieces {
+            return self.scan_in_a_pipeline(before, total, piece, op).await;
+        }
+        let tag = self.tags();
+        let mut scratch = Scratch::new(total.len());
+        for distance in self.doubling() {
+            let theirs = if distance == 1 { before } else { scratch.buf() };
+            let to = (self.me + distance < self.size).then_some((self.me + distance, total));
+            let from = self.me.checked_sub(distance).map(|from| (from, theirs));
+            self.shift(tag, to, from).await?;
+            if from.is_some() {
+                (op.apply)(total, theirs);
+                if distance > 1 {
+                    (op.apply)(before, theirs);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn scan_in_a_pipeline(&self, before: Buf<'_>, total: Buf<'_>, piece: usize, op: Operation<'_>) -> Result<()> {
+        let first_tag = self.tags();
+        for (tag, start) in (first_tag..).zip((0..total.len()).step_by(piece)) {
+            let bytes = start..total.len().min(start + piece);
+            let (before, total) = (before.slice(bytes.clone()), total.slice(bytes));
+            if self.me > 0 {
+                self.receive(self.me - 1, tag, before).await?;
+                (op.apply)(total, before);
+            }
+            if self.me + 1 < self.size {
+                self.send(self.me + 1, tag, total).await?;
+            }
+        }
+        Ok(())
+    }
+}

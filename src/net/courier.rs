@@ -1,0 +1,127 @@
+//! What a network offers besides one-sided operations: messages between PEs, for the collectives.
+//!
+//! A letter is short, and is kept until its reader asks. A parcel is long, and is sent only once its reader has said
+//! where it goes, so it is never copied or queued.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use oxshmem_bootstrap::Bootstrap;
+
+use super::Transport;
+use crate::error::Result;
+
+/// The length of the longest letter, in bytes: 16 KiB and room for a heading.
+pub(crate) const MAX_LETTER: usize = (16 << 10) + 128;
+
+/// The length of the longest parcel. Every network takes it in one piece.
+pub(crate) const MAX_PARCEL: usize = 4 << 20;
+
+/// A transport between nodes.
+pub(crate) trait Courier: Transport {
+    fn mailbox(&self) -> &Mailbox;
+
+    /// Sends `heading` and `len` bytes at `body` as one letter. `more` says that another to the same PE follows.
+    ///
+    /// # Safety
+    /// `body` is readable for `len` bytes.
+    unsafe fn send_letter(&self, pe: usize, heading: &[u8], body: *const u8, len: usize, more: bool);
+
+    /// Makes ready for a parcel from `pe`. The ticket comes from this PE's mailbox, and `pe` needs it to send.
+    ///
+    /// # Safety
+    /// `dest` is writable for `len` bytes until `done` is finished.
+    unsafe fn expect_parcel(&self, pe: usize, ticket: u64, dest: *mut u8, len: usize, done: Token);
+
+    /// # Safety
+    /// `source` is readable for `len` bytes until `done` is finished.
+    unsafe fn send_parcel(&self, pe: usize, ticket: u64, source: *const u8, len: usize, done: Token);
+
+    /// Makes the first `len` bytes of the heap reachable. All PEs call it together, and the inner result is the same on
+    /// all of them.
+    fn register_heap(&self, _bootstrap: &mut Bootstrap, _len: usize) -> Result<std::io::Result<()>> {
+        Ok(Ok(()))
+    }
+
+    /// Delivers what is still queued and stops serving. All PEs call it, after their last barrier.
+    fn close(&self, bootstrap: &mut Bootstrap) -> Result<()>;
+}
+
+pub(crate) struct Letter {
+    /// The sender, by its number in the world team.
+    pub from: usize,
+    pub bytes: Vec<u8>,
+}
+
+/// The letters that have arrived and not been taken.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    letters: Mutex<Vec<Letter>>,
+    /// Relaxed throughout: it only says when the lock is worth taking.
+    arrivals: AtomicUsize,
+    tickets: AtomicU64,
+}
+
+impl Mailbox {
+    /// The first of `count` fresh tickets.
+    pub fn tickets(&self, count: usize) -> u64 {
+        // Relaxed: they need only differ.
+        self.tickets.fetch_add(count as u64, Ordering::Relaxed)
+    }
+
+    pub fn deliver(&self, from: usize, bytes: &[u8]) {
+        let letter = Letter { from, bytes: bytes.into() };
+        let mut letters = lock(&self.letters);
+        letters.push(letter);
+        self.arrivals.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Moves the letters that begin with `prefix` into `taken`. `seen` is the caller's note of when it last looked.
+    pub fn take(&self, prefix: &[u8], seen: &mut usize, taken: &mut Vec<Letter>) {
+        if self.arrivals.load(Ordering::Relaxed) != *seen {
+            let mut letters = lock(&self.letters);
+            *seen = self.arrivals.load(Ordering::Relaxed);
+            taken.extend(letters.extract_if(.., |letter| letter.bytes.starts_with(prefix)));
+        }
+    }
+}
+
+/// Counts the operations that a thread is waiting for.
+#[derive(Default)]
+pub(crate) struct Countdown(AtomicUsize);
+
+/// One of those operations.
+pub(crate) struct Token(NonNull<AtomicUsize>);
+
+// SAFETY: it points to an atomic, which outlives it.
+unsafe impl Send for Token {}
+
+impl Countdown {
+    /// # Safety
+    /// The countdown is neither moved nor dropped until it is over.
+    pub unsafe fn token(&self) -> Token {
+        // Relaxed: the token reaches whoever finishes it under a lock.
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Token(NonNull::from(&self.0))
+    }
+
+    pub fn is_over(&self) -> bool {
+        // Acquire: pairs with the Release in `Token::finish`.
+        self.0.load(Ordering::Acquire) == 0
+    }
+}
+
+impl Token {
+    pub fn finish(self) {
+        // Release: pairs with the Acquire in `Countdown::is_over`, and hands the operation's memory back.
+        // SAFETY: the countdown is not over before this, so it is still there.
+        unsafe { self.0.as_ref() }.fetch_sub(1, Ordering::Release);
+    }
+}
+
+/// A panic ends the job, so a poisoned lock needs no handling of its own.
+#[inline]
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,117 @@
+//! The state kept for a peer once either side has used the other.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use socket2::Socket;
+
+use super::frame::{Frame, LONGEST_HEAD};
+use super::queue::{MAX_COPIED, Queue};
+use super::receive::Inbox;
+use crate::mem::Strides;
+
+/// A batch this long is sent at once.
+pub(super) const BATCH: usize = 32 << 10;
+/// A request waits while this many bytes are queued.
+const MAX_QUEUED: usize = 4 * BATCH;
+/// A request waits while replies are owed that would take this much of the peer's queue. So the peer can always queue a
+/// reply, never has to stop reading, and two PEs that flood each other cannot block each other.
+const MAX_OWED: usize = 256 << 10;
+/// More than a peer that keeps to those limits can make this PE queue.
+pub(super) const OVERFLOW: usize = 2 * (MAX_QUEUED + MAX_OWED);
+
+pub(super) struct Link {
+    pub pe: usize,
+    /// Set once both ends have proved the job's secret. Until then, frames only queue.
+    pub socket: OnceLock<Socket>,
+    pub outbox: Mutex<Outbox>,
+    pub inbox: Mutex<Inbox>,
+    /// How many replies have come in full.
+    answered: AtomicU64,
+    /// The peer has finalized. Relaxed throughout: it guards no data.
+    pub ended: AtomicBool,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub queue: Queue,
+    /// The socket is full, and epoll will say when it is not.
+    pub blocked: bool,
+    awaited: VecDeque<Awaited>,
+    /// How many replies have been asked for.
+    pub asked: u64,
+    owed: usize,
+    /// Something has been written since a reply was last asked for, so a quiet must ask for another.
+    pub unconfirmed: bool,
+    /// Writes since the last quiet, and between the last two quiets that followed any.
+    pub writes: [u32; 2],
+    /// The last burst in which a request went out without waiting for a batch.
+    pub burst: u64,
+    /// Whether the link is in the transport's lists of those names.
+    pub in_batched: bool,
+    pub in_busy: bool,
+}
+
+/// Where a reply goes.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Bytes { dest: usize, len: usize },
+    Blocks { dest: usize, unpacking: Strides },
+}
+
+impl Awaited {
+    pub const NOTHING: Self = Self::Bytes { dest: 1, len: 0 };
+
+    pub fn len(self) -> usize {
+        match self {
+            Self::Bytes { len, .. } => len,
+            Self::Blocks { unpacking, .. } => unpacking.block * unpacking.count,
+        }
+    }
+
+    /// What the reply takes in the peer's queue, at most.
+    fn cost(self) -> usize {
+        LONGEST_HEAD + if matches!(self, Self::Bytes { len, .. } if len > MAX_COPIED) { 0 } else { self.len() }
+    }
+}
+
+impl Link {
+    pub fn new(pe: usize) -> Self {
+        let (socket, outbox, inbox, answered, ended) = Default::default();
+        Self { pe, socket, outbox, inbox, answered, ended }
+    }
+
+    /// Counts a reply whose data is in place. Only the receiving thread calls it.
+    pub fn count_reply(&self) {
+        // Release: pairs with the Acquire in `has_answered`, and publishes the data.
+        self.answered.store(self.answered.load(Ordering::Relaxed) + 1, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn has_answered(&self, asked: u64) -> bool {
+        self.answered.load(Ordering::Acquire) >= asked
+    }
+}
+
+impl Outbox {
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.queue.copied() < MAX_QUEUED && self.owed < MAX_OWED
+    }
+
+    /// Queues a frame that has a reply, and returns that reply's number.
+    pub fn ask(&mut self, frame: Frame, awaited: Awaited) -> u64 {
+        self.queue.push(frame);
+        self.awaited.push_back(awaited);
+        self.owed += awaited.cost();
+        self.unconfirmed = false;
+        self.asked += 1;
+        self.asked
+    }
+
+    /// Where the reply that has just begun goes.
+    pub fn next_awaited(&mut self) -> Option<Awaited> {
+        self.awaited.pop_front().inspect(|awaited| self.owed -= awaited.cost())
+    }
+}

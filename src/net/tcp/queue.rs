@@ -1,0 +1,143 @@
+//! The bytes that wait to go out on one connection: short pieces copied, long ones borrowed where they lie.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use super::frame::Frame;
+use crate::mem::{self, Strides};
+use crate::net::courier::Token;
+
+/// A payload up to this long is copied, which is cheaper than a system call of its own.
+pub(super) const MAX_COPIED: usize = 8 << 10;
+/// How many pieces one system call takes.
+const PIECES: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    bytes: Vec<u8>,
+    /// How many of `bytes` have been sent.
+    sent: usize,
+    loans: VecDeque<Loan>,
+}
+
+/// Memory to send just before `bytes[at]`.
+struct Loan {
+    at: usize,
+    source: usize,
+    len: usize,
+    done: Option<Token>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.copied() == 0 && self.loans.is_empty()
+    }
+
+    /// How many bytes it holds, not counting loans.
+    #[inline]
+    pub fn copied(&self) -> usize {
+        self.bytes.len() - self.sent
+    }
+
+    #[inline]
+    pub fn has_loans(&self) -> bool {
+        !self.loans.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, frame: Frame) {
+        frame.encode(&mut self.bytes);
+    }
+
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// # Safety
+    /// `source` is readable for `len` bytes.
+    #[inline(always)]
+    pub unsafe fn copy(&mut self, source: *const u8, len: usize) {
+        // SAFETY: the caller's.
+        unsafe { self.fill(len, |dest| mem::copy(dest, source, len)) }
+    }
+
+    /// # Safety
+    /// `packing` leaves no gaps in its destination, and every block of `source` is readable.
+    pub unsafe fn pack(&mut self, source: *const u8, packing: Strides) {
+        // SAFETY: the caller's.
+        unsafe { self.fill(packing.block * packing.count, |dest| packing.copy(dest, source)) }
+    }
+
+    /// # Safety
+    /// `write` initializes `len` bytes.
+    #[inline(always)]
+    unsafe fn fill(&mut self, len: usize, write: impl FnOnce(*mut u8)) {
+        self.bytes.reserve(len);
+        write(self.bytes.spare_capacity_mut().as_mut_ptr().cast());
+        // SAFETY: the caller's.
+        unsafe { self.bytes.set_len(self.bytes.len() + len) };
+    }
+
+    /// Copies or borrows a payload, by its length.
+    ///
+    /// # Safety
+    /// `source` is readable for `len` bytes until `done` is finished or, without one, until they have been sent.
+    #[inline(always)]
+    pub unsafe fn payload(&mut self, source: *const u8, len: usize, done: impl FnOnce() -> Option<Token>) {
+        // SAFETY: the caller's.
+        unsafe { if len <= MAX_COPIED { self.copy(source, len) } else { self.lend(source, len, done()) } }
+    }
+
+    /// # Safety
+    /// As for [`payload`](Self::payload), and `len` is not 0.
+    pub unsafe fn lend(&mut self, source: *const u8, len: usize, done: Option<Token>) {
+        self.loans.push_back(Loan { at: self.bytes.len(), source: source as usize, len, done });
+    }
+
+    /// Sends until it is empty or the socket is full.
+    pub fn send(&mut self, socket: BorrowedFd) -> io::Result<()> {
+        while !self.is_empty() {
+            let piece = |address: usize, iov_len| libc::iovec { iov_base: address as *mut _, iov_len };
+            let own = |from: usize, to: usize| piece(self.bytes.as_ptr() as usize + from, to - from);
+            let mut pieces = [piece(0, 0); PIECES + 1];
+            let (mut count, mut from) = (0, self.sent);
+            for loan in self.loans.iter().take(PIECES / 2) {
+                pieces[count..count + 2].copy_from_slice(&[own(from, loan.at), piece(loan.source, loan.len)]);
+                (count, from) = (count + 2, loan.at);
+            }
+            pieces[count] = own(from, self.loans.get(PIECES / 2).map_or(self.bytes.len(), |loan| loan.at));
+            let pieces = &pieces[..=count];
+            // SAFETY: the pieces are this queue's own bytes, and loans that are still good.
+            let sent = unsafe { oxshmem_sys::tcp::send(socket, pieces) }?.unwrap_or(0);
+            self.advance(sent);
+            if sent < pieces.iter().map(|piece| piece.iov_len).sum() {
+                break;
+            }
+        }
+        // Moving the rest to the front only once half has gone keeps the cost per byte constant.
+        if self.sent >= self.copied() {
+            self.bytes.drain(..self.sent);
+            self.loans.iter_mut().for_each(|loan| loan.at -= self.sent);
+            self.sent = 0;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, mut sent: usize) {
+        while let Some(loan) = self.loans.front_mut().filter(|loan| self.sent + sent > loan.at) {
+            sent -= loan.at - self.sent;
+            self.sent = loan.at;
+            if sent < loan.len {
+                (loan.source, loan.len) = (loan.source + sent, loan.len - sent);
+                return;
+            }
+            sent -= loan.len;
+            if let Some(done) = self.loans.pop_front().and_then(|loan| loan.done) {
+                done.finish();
+            }
+        }
+        self.sent += sent;
+    }
+}
