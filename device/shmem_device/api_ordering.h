@@ -19,6 +19,7 @@
     }                                                                                                                  \
     OXSHMEM_TEAM_BARRIER(S##barrier##G, group)                                                                         \
     OXSHMEM_TEAM_BARRIER(S##team_sync##G, group)                                                                       \
+    OXSHMEM_TEAM_BARRIER(S##sync##G, group)                                                                            \
     OXSHMEM_WORLD_BARRIER(S##barrier_all##G, group)                                                                    \
     OXSHMEM_WORLD_BARRIER(S##sync_all##G, group)
 

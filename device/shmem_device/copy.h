@@ -28,6 +28,24 @@ OXSHMEM_DEVICE Vector splice(Vector first, Vector second, unsigned shift) {
     return {a >> bits | b << 1 << (63 - bits), b >> bits | c << 1 << (63 - bits)};
 }
 
+// A range cut into `head` bytes, `vectors` that are aligned in the destination, and the rest. The aligned vectors that
+// hold their source lie wholly inside the range too.
+struct Split {
+    unsigned head;
+    size_t vectors;
+
+    OXSHMEM_DEVICE Split(const void *dest, const void *source, size_t bytes) {
+        // A long range starts its vectors on a cache line, so that no warp's store splits one.
+        const unsigned boundary = bytes < 4096 ? 16 : 128;
+        head = (0 - address(dest)) & (boundary - 1);
+        // With unequal alignment the vectors read reach `shift` bytes further back, and `slack` further on.
+        const unsigned shift = (address(source) + head) % 16, slack = (16 - shift) % 16;
+        if (head < shift) head += boundary;
+        // The first test lets the compiler drop the vectors from a call with a small constant size.
+        vectors = bytes < 16 || bytes < head + slack ? 0 : (bytes - head - slack) / 16;
+    }
+};
+
 // Copies `count` vectors to an aligned `dest`. Reads the aligned vectors that hold the source, in full.
 template <Source From, class Group>
 OXSHMEM_DEVICE void copy_vectors(Group group, char *dest, const char *source, size_t count) {
@@ -71,15 +89,7 @@ template <Source From, class Group, class T> OXSHMEM_DEVICE void copy(Group grou
     char *dest = reinterpret_cast<char *>(to);
     const char *source = reinterpret_cast<const char *>(from);
     const size_t bytes = count * sizeof(T);
-
-    // A long copy starts its vectors on a cache line, so that no warp's store splits one.
-    unsigned head = (0 - address(dest)) & (bytes < 4096 ? 15 : 127);
-    // With unequal alignment the vectors read reach `shift` bytes further back, and `slack` further on.
-    const unsigned shift = (address(source) + head) % 16, slack = (16 - shift) % 16;
-    if (head < shift) head += bytes < 4096 ? 16 : 128;
-    // The first test lets the compiler drop all of this from a call with a small constant size.
-    const size_t vectors = bytes < 16 || bytes < head + slack ? 0 : (bytes - head - slack) / 16;
-
+    const auto [head, vectors] = Split(dest, source, bytes);
     if (vectors) copy_vectors<From>(group, dest + head, source + head, vectors);
     copy_edges<From, alignof(T)>(group, dest, source, unsigned(bytes - 16 * vectors), head, 16 * vectors);
 }

@@ -19,26 +19,34 @@ struct Gather {
 template <class Group> OXSHMEM_DEVICE void gather_packets(Group group, const Collective &team, const Gather &plan) {
     const unsigned bytes = unsigned(plan.bytes), n_pes = team.ctx.n_pes;
     const Round<Group> round(team, bytes);
-    const unsigned words = round.words;
     const auto sends = [&](int pe) { return unsigned(pe - plan.first) < unsigned(plan.senders); };
+    // An item is a member's number above a word's. Rounding the words up to a power of two saves dividing.
+    const unsigned bits = bit_width(round.words - 1), mask = (1u << bits) - 1;
+    const auto real = [&](unsigned item) { return (item & mask) < round.words; };
 
     if (sends(team.ctx.my_pe)) {
         pipeline<2>(
-            group, n_pes * words,
-            [&](unsigned i) { return read_word(plan.source + i / words * plan.step, bytes, i % words); },
-            [&](unsigned i, uint64_t word) { round.send(i / words, i % words, word); });
+            group, n_pes << bits,
+            [&](unsigned i) { return real(i) ? read_word(plan.source + (i >> bits) * plan.step, bytes, i & mask) : 0; },
+            [&](unsigned i, uint64_t word) {
+                if (real(i)) round.send(i >> bits, i & mask, word);
+            });
     } else {
         // A member with no data still takes part in the round.
+        OXSHMEM_NO_UNROLL
         for (unsigned pe = group.rank(); pe < n_pes; pe += group.size()) round.send(pe, 0, 0);
     }
     round.sent();
 
     pipeline<2>(
-        group, plan.senders * words, [&](unsigned i) { return round.peek(plan.first + i / words, i % words); },
+        group, unsigned(plan.senders) << bits,
+        [&](unsigned i) { return real(i) ? round.peek(plan.first + (i >> bits), i & mask) : Vector{}; },
         [&](unsigned i, Vector packet) {
-            const uint64_t word = round.receive(plan.first + i / words, i % words, packet);
-            write_word(plan.dest + i / words * bytes, bytes, i % words, word);
+            if (!real(i)) return;
+            const uint64_t word = round.receive(plan.first + (i >> bits), i & mask, packet);
+            write_word(plan.dest + (i >> bits) * bytes, bytes, i & mask, word);
         });
+    OXSHMEM_NO_UNROLL
     for (unsigned pe = group.rank(); pe < n_pes; pe += group.size())
         if (!sends(pe)) round.receive(pe, 0, Vector{});
     round.finish();

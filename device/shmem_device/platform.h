@@ -4,7 +4,7 @@
 //   sync_warp, sync_block                                               barriers, which order memory within the group
 //   load, store, update, compare_swap                                   relaxed atomics at system scope
 //   fence                                                               an Order at a Scope
-//   half_to_float, float_to_half, nanoseconds, pause, trap
+//   bit_width, half_to_float, float_to_half, nanoseconds, pause, trap
 //
 // `load` and `store` of a Vector are atomic in each half, not as a whole.
 #ifndef OXSHMEM_DEVICE_PLATFORM_H

@@ -38,6 +38,8 @@ template <Update How, class W> OXSHMEM_DEVICE W update(W *target, W operand) {
     else return __atomic_exchange_n(target, operand, __ATOMIC_RELAXED);
 }
 
+OXSHMEM_DEVICE unsigned bit_width(unsigned value) { return value ? 32 - __builtin_clz(value) : 0; }
+
 #if defined(__aarch64__) && !defined(__HIP__)
 using NativeHalf = __fp16; // g++ 12 has no _Float16 on Arm.
 #else

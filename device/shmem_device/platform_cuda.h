@@ -84,6 +84,8 @@ OXSHMEM_DEVICE void fence(Order order, Scope scope) {
 
 #undef OXSHMEM_FENCE
 
+OXSHMEM_DEVICE unsigned bit_width(unsigned value) { return 32 - __clz(value); }
+
 OXSHMEM_DEVICE float half_to_float(uint16_t bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

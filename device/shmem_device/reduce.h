@@ -5,6 +5,7 @@
 #ifndef OXSHMEM_DEVICE_REDUCE_H
 #define OXSHMEM_DEVICE_REDUCE_H
 
+#include "copy.h"
 #include "numbers.h"
 #include "packets.h"
 
@@ -68,36 +69,41 @@ OXSHMEM_DEVICE void fold_packets(Group group, const Collective &team, T *dest, c
     round.finish();
 }
 
-// Folds `count` runs of `Bytes` bytes on behalf of all members: single elements, or vectors that are aligned in the
-// source. A thread works on `Depth` runs at once.
-template <class Op, size_t Bytes, unsigned Depth, class Group, class T>
-OXSHMEM_DEVICE void fold_runs(Group group, const Collective &team, T *dest, const T *source, size_t count, Fold fold) {
-    using Values = Lanes<T, Bytes>;
-    constexpr bool vectors = Bytes > sizeof(T);
-    const bool aligned = address(dest) % Bytes == 0;
-    using Loaded = If<vectors, Vector, T>;
+// One element, or the vector at `from`, which may straddle two aligned ones.
+template <class Run> struct Operand {
+    Run first, second;
 
+    OXSHMEM_DEVICE void fetch(const char *from, unsigned shift) {
+        first = read<Run>(from - shift);
+        if (shift) second = read<Run>(from - shift + 16);
+    }
+
+    OXSHMEM_DEVICE Run value(unsigned shift) const {
+        if constexpr (same<Run, Vector>) return shift ? splice(first, second, shift) : first;
+        else return first;
+    }
+};
+
+// Folds `count` runs on behalf of all members. A run is a T, or a Vector that is aligned in `dest`.
+template <class Op, class Run, unsigned Depth, class Group, class T>
+OXSHMEM_DEVICE void fold_runs(Group group, const Collective &team, T *dest, const T *source, size_t count, Fold fold) {
+    const unsigned shift = same<Run, Vector> ? address(source) % 16 : 0;
     in_batches<Depth>(group, count, [&](Batch<Depth, size_t> batch) {
-        Running<Op, T, Bytes> running[Depth];
+        Running<Op, T, sizeof(Run)> running[Depth];
         const auto deliver = [&](int pe) {
-            batch.each([&](unsigned k, size_t i) {
-                T *to = mapped(team.ctx, dest, pe) + i * Values::count;
-                const Values values = running[k].result();
-                if constexpr (vectors) {
-                    if (aligned) return write(to, bit_cast<Vector>(values));
-                }
-                OXSHMEM_UNROLL
-                for (unsigned e = 0; e < Values::count; e++) write(to + e, values.lane[e]);
-            });
+            char *to = reinterpret_cast<char *>(mapped(team.ctx, dest, pe));
+            batch.each([&](unsigned k, size_t i) { write(to + i * sizeof(Run), bit_cast<Run>(running[k].result())); });
         };
 
         OXSHMEM_NO_UNROLL
         for (int pe = 0; pe < team.ctx.n_pes; pe++) {
-            const T *from = mapped(team.ctx, source, pe);
-            Loaded loaded[Depth] = {};
-            batch.each([&](unsigned k, size_t i) { loaded[k] = read<Loaded>(from + i * Values::count); });
+            const char *from = reinterpret_cast<const char *>(mapped(team.ctx, source, pe));
+            Operand<Run> operands[Depth] = {};
+            batch.each([&](unsigned k, size_t i) { operands[k].fetch(from + i * sizeof(Run), shift); });
             if (fold == Fold::exclusive) deliver(pe);
-            batch.each([&](unsigned k, size_t) { running[k].take(pe, bit_cast<Values>(loaded[k])); });
+            batch.each([&](unsigned k, size_t) {
+                running[k].take(pe, bit_cast<Lanes<T, sizeof(Run)>>(operands[k].value(shift)));
+            });
             if (fold == Fold::inclusive) deliver(pe);
         }
         OXSHMEM_NO_UNROLL
@@ -107,13 +113,14 @@ OXSHMEM_DEVICE void fold_runs(Group group, const Collective &team, T *dest, cons
 
 template <class Op, class Group, class T>
 OXSHMEM_DEVICE void fold_slice(Group group, const Collective &team, T *dest, const T *source, size_t count, Fold fold) {
+    static_assert(16 % sizeof(T) == 0, "a reduction needs elements of 1, 2, 4, 8 or 16 bytes");
+    constexpr size_t width = 16 / sizeof(T);
     // A complex number can be aligned to half its size, and then never starts a vector.
-    const bool whole = 16 % sizeof(T) == 0 && address(source) % sizeof(T) == 0;
-    constexpr size_t width = 16 % sizeof(T) == 0 ? 16 / sizeof(T) : 1;
-    const size_t head = whole ? lesser(count, (0 - address(source)) % 16 / sizeof(T)) : count;
-    const size_t vectors = (count - head) / width, tail = head + vectors * width;
+    const Split split(dest, source, count * sizeof(T));
+    const size_t vectors = address(dest) % sizeof(T) ? 0 : split.vectors;
+    const size_t head = vectors ? split.head / sizeof(T) : count, tail = head + vectors * width;
 
-    // This PE's part of `total` things, in multiples of eight so that members rarely write to the same cache line.
+    // This PE's part of `total` things, in multiples of eight so that members do not write to the same cache line.
     const auto share = [&](size_t total, size_t &begin) {
         const size_t each = (total + 8 * team.ctx.n_pes - 1) / (8 * team.ctx.n_pes) * 8;
         begin = lesser(total, team.ctx.my_pe * each);
@@ -121,16 +128,14 @@ OXSHMEM_DEVICE void fold_slice(Group group, const Collective &team, T *dest, con
     };
 
     size_t begin;
-    const size_t mine = share(vectors, begin);
-    // Narrow elements take a register each once unpacked.
-    constexpr unsigned depth = sizeof(T) >= 4 ? 4 : sizeof(T);
-    const size_t at = head + begin * width;
-    fold_runs<Op, width * sizeof(T), depth>(group, team, dest + at, source + at, mine, fold);
+    const size_t mine = share(vectors, begin), at = head + begin * width;
+    // Bytes take a register each once unpacked.
+    fold_runs<Op, Vector, sizeof(T) == 1 ? 1 : 2>(group, team, dest + at, source + at, mine, fold);
 
     OXSHMEM_NO_UNROLL
     for (int side = 0; side < 2; side++) {
         const size_t elements = share(side ? count - tail : head, begin), start = begin + (side ? tail : 0);
-        fold_runs<Op, sizeof(T), 1>(group, team, dest + start, source + start, elements, fold);
+        fold_runs<Op, T, 1>(group, team, dest + start, source + start, elements, fold);
     }
 }
 

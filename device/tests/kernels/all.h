@@ -13,6 +13,7 @@
 
 #define EVERY_TEST(X)                                                                                                  \
     BY_EACH(X, copies_move_the_bytes_named_and_no_others)                                                              \
+    BY_A_BLOCK(X, the_vectors_that_a_copy_reads_lie_inside_its_source)                                                 \
     BY_EACH(X, empty_calls_accept_null)                                                                                \
     BY_EACH(X, typed_transfers_reach_the_pe_that_the_context_names)                                                    \
     BY_EACH(X, strided_transfers_leave_the_gaps_alone)                                                                 \

@@ -24,6 +24,19 @@ TEST(copies_move_the_bytes_named_and_no_others) {
     }
 }
 
+// Guard bytes show a stray store, but not a stray load.
+TEST(the_vectors_that_a_copy_reads_lie_inside_its_source) {
+    crew.each(256, [&](size_t pair) {
+        const size_t from = pair % 16, to = pair / 16;
+        for (size_t bytes = 0; bytes < 4200; bytes += bytes == 80 ? 4000 : 1) {
+            const oxshmem::Split split(env.arena + to, env.arena + from, bytes);
+            const size_t first = from + split.head, end = first + 16 * split.vectors;
+            EXPECT(bytes - 16 * split.vectors < (bytes < 4096 ? 64 : 176), bytes);
+            if (split.vectors) EXPECT(first / 16 * 16 >= from && (end + 15) / 16 * 16 <= from + bytes, bytes);
+        }
+    });
+}
+
 TEST(empty_calls_accept_null) {
     const auto &ctx = env.world.ctx;
     long *null = nullptr;
