@@ -36,13 +36,14 @@
 /* A longer copy goes to the library, which may know a better way than memmove. */
 #define OXSHMEM_INLINE_BYTES 4096
 
-/* Finds bytes at this PE's address on pe. */
-OXSHMEM_INLINE int oxshmem_look_up(shmem_ctx_t ctx, const void *address, size_t bytes, int pe, char **remote)
+/* Finds on pe the elements from this PE's address to the one that starts `last` bytes later. Segments end on page
+ * boundaries, so an aligned element is inside if its first byte is. */
+OXSHMEM_INLINE int oxshmem_look_up(shmem_ctx_t ctx, const void *address, size_t last, int pe, char **remote)
 {
     const struct oxshmem_route *route = (const struct oxshmem_route *)(ctx->view.routes + pe * ctx->view.stride) +
                                         ((uintptr_t)address >= (uintptr_t)ctx->view.split);
     size_t offset = (uintptr_t)address - (uintptr_t)route->base;
-    if (!OXSHMEM_LIKELY(offset < route->len && bytes <= route->len - offset))
+    if (!OXSHMEM_LIKELY(offset < route->len && offset + last < route->len))
         return 0;
     *remote = route->mapped + offset;
     return 1;
@@ -50,15 +51,15 @@ OXSHMEM_INLINE int oxshmem_look_up(shmem_ctx_t ctx, const void *address, size_t 
 
 OXSHMEM_INLINE int oxshmem_find(shmem_ctx_t ctx, const void *address, size_t count, size_t size, int pe, char **remote)
 {
-    return OXSHMEM_LIKELY(ctx && (uint32_t)pe < ctx->view.n_pes && count <= OXSHMEM_INLINE_BYTES / size) &&
-           oxshmem_look_up(ctx, address, count * size, pe, remote);
+    /* A count of 0 wraps around, and is left to the library. */
+    return OXSHMEM_LIKELY(ctx && (uint32_t)pe < ctx->view.n_pes && count - 1 < OXSHMEM_INLINE_BYTES / size) &&
+           oxshmem_look_up(ctx, address, (count - 1) * size, pe, remote);
 }
 
-/* Segments end on page boundaries, so an aligned word is inside if its first byte is. */
 OXSHMEM_INLINE int oxshmem_find_word(shmem_ctx_t ctx, const void *address, size_t size, int pe, char **remote)
 {
     return OXSHMEM_LIKELY(ctx && (uint32_t)pe < ctx->view.n_atomic_pes && (uintptr_t)address % size == 0) &&
-           oxshmem_look_up(ctx, address, 1, pe, remote);
+           oxshmem_look_up(ctx, address, 0, pe, remote);
 }
 
 typedef uint8_t __attribute__((__may_alias__)) oxshmem_any8_t;
@@ -70,7 +71,7 @@ typedef uint64_t __attribute__((__may_alias__, __aligned__(1))) oxshmem_any64_t;
  * its reader has reset it. The remote side is volatile, so that a loop that polls it reads it each time. */
 #define OXSHMEM_COPY(to, to_qualifier, from, from_qualifier, bytes)                                 \
     do {                                                                                            \
-        if (bytes == 8)                                                                             \
+        if (OXSHMEM_LIKELY(bytes == 8))                                                             \
             *(to_qualifier oxshmem_any64_t *)to = *(const from_qualifier oxshmem_any64_t *)from;    \
         else if (bytes == 4)                                                                        \
             *(to_qualifier oxshmem_any32_t *)to = *(const from_qualifier oxshmem_any32_t *)from;    \
@@ -78,7 +79,7 @@ typedef uint64_t __attribute__((__may_alias__, __aligned__(1))) oxshmem_any64_t;
             *(to_qualifier oxshmem_any16_t *)to = *(const from_qualifier oxshmem_any16_t *)from;    \
         else if (bytes == 1)                                                                        \
             *(to_qualifier oxshmem_any8_t *)to = *(const from_qualifier oxshmem_any8_t *)from;      \
-        else if (bytes != 0) {                                                                      \
+        else {                                                                                      \
             __builtin_memmove(to, from, bytes);                                                     \
             __atomic_signal_fence(__ATOMIC_SEQ_CST); /* no loop may put the copy off or share it */ \
         }                                                                                           \
