@@ -43,7 +43,7 @@ fn overloads(items: &[Item]) -> String {
 }
 
 fn selector_name(family: &Family) -> String {
-    format!("OXSHMEM_{}_TYPES", family.set.replace(' ', "_").to_uppercase())
+    format!("OXSHMEM_{}_TYPES", family.set.replace(' ', "_").replace('+', "").to_uppercase())
 }
 
 fn selector(family: &Family) -> String {

@@ -78,7 +78,11 @@ fn shifted(original: &str, items: &[Item]) -> String {
 fn prototypes(entry: &Entry, prefix: &str) -> String {
     let attribute = if entry.no_return { "OXSHMEM_NORETURN " } else { "" };
     join(entry.families.iter().flat_map(|family| entry.routines(family)), "", |routine| {
-        let note = if routine.family.deprecated { " /* deprecated */" } else { "" };
+        let note = match routine.ty {
+            Some(ty) if ty.extension => " /* extension */",
+            _ if routine.family.deprecated => " /* deprecated */",
+            _ => "",
+        };
         format!("{attribute}{};{note}\n", routine.signature(&format!("{prefix}{}", routine.name)))
     })
 }

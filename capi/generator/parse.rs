@@ -62,15 +62,19 @@ impl Parser {
             [name, c, rust, same_as] => (name, c, rust, same_as),
             _ => return Err("expected `type NAME | C | RUST`, and perhaps `| SAME AS`".into()),
         };
-        let ty = Type { name: name.into(), c: c.into(), rust: rust.into(), same_as: same_as.into() };
+        let ty = Type { name: name.into(), c: c.into(), rust: rust.into(), same_as: same_as.into(), extension: false };
         self.sets.insert(name.into(), vec![ty.clone()]);
         self.types.push(ty);
         Ok(())
     }
 
     fn members(&self, names: &str) -> Parsed<Vec<Type>> {
-        let set = |name| self.sets.get(name).cloned().ok_or_else(|| format!("no type or set is named {name}"));
-        Ok(names.split_whitespace().map(set).collect::<Parsed<Vec<_>>>()?.concat())
+        let set = |word: &str| {
+            let name = word.trim_start_matches('+');
+            let types = self.sets.get(name).ok_or_else(|| format!("no type or set is named {name}"))?;
+            Ok(types.iter().map(|ty| Type { extension: ty.extension || name != word, ..ty.clone() }).collect())
+        };
+        Ok(names.split_whitespace().map(set).collect::<Parsed<Vec<Vec<_>>>>()?.concat())
     }
 
     fn prototype(&self, line: &str) -> Parsed<Entry> {

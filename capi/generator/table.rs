@@ -43,6 +43,8 @@ pub struct Type {
     pub rust: String,
     /// The basic C type that this one is; for `void`, the size of an element.
     pub same_as: String,
+    /// Whether the standard does without this type where it is listed.
+    pub extension: bool,
 }
 
 impl Type {

@@ -21,7 +21,7 @@ fn symbols(nm: &mut Command) -> BTreeSet<(String, String)> {
     succeed(nm.arg("--portability")).lines().filter_map(symbol).collect()
 }
 
-/// The routines of the standard that the shared library exports.
+/// The routines that the shared library exports, bar the `shmemx_` ones.
 fn exported() -> BTreeSet<String> {
     let mut all = symbols(Command::new("nm").args(["-D", "--defined-only"]).arg(tree().join("lib/liboxshmem.so")));
     assert!(all.remove(&("oxshmem_ctx_default".into(), "B".into())));
@@ -31,12 +31,14 @@ fn exported() -> BTreeSet<String> {
 }
 
 #[test]
-fn the_header_declares_exactly_the_1788_routines_that_are_exported() {
+fn the_header_declares_what_is_exported_and_the_standards_1788_routines_are_there() {
     let text = succeed(tool("oshcc").args(["-std=c99", "-E", "-P", "-include", "shmem.h", "-xc", "/dev/null"]));
     let name = |line: &str| Some(line.strip_suffix(");")?.rsplit_once('(')?.0.rsplit([' ', '*']).next()?.to_owned());
     let declared: BTreeSet<_> = text.lines().filter_map(name).collect();
     assert_eq!(declared, exported());
-    assert_eq!(declared.len(), 1788);
+    let extensions =
+        std::fs::read_to_string(tree().join("include/shmem.h")).unwrap().matches("/* extension */").count();
+    assert_eq!(declared.len() - extensions, 1788);
 }
 
 #[test]
