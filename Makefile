@@ -19,7 +19,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test compare install uninstall dist clean
+.PHONY: all run test compare install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -48,7 +48,7 @@ $(TREE).done: $(SOURCES)
 	    -Xlinker --version-script="$$generated/exports.map" -u pshmem_init $(TREE)/lib/liboxshmem.a \
 	    $(LDFLAGS) -pthread -ldl -lm
 	ln -s $(SONAME) $(TREE)/lib/liboxshmem.so
-	cp -R $(wildcard device/shmem_device.h) device/shmem_device $(TREE)/include
+	cp -R device/shmem_device.h device/shmem_device $(TREE)/include
 	sed 's/@VERSION@/$(VERSION)/' capi/package/oxshmem.pc.in >$(TREE)/lib/pkgconfig/oxshmem.pc
 	sed 's/@VERSION@/$(VERSION)/' capi/package/oxshmem-config-version.cmake.in \
 	    >$(TREE)/lib/cmake/oxshmem/oxshmem-config-version.cmake
@@ -67,6 +67,9 @@ uninstall: all
 
 dist:
 	git archive --prefix=oxshmem-$(VERSION)/ -o oxshmem-$(VERSION).tar.gz HEAD
+
+distcheck: dist
+	.ci/distcheck oxshmem-$(VERSION).tar.gz
 
 clean:
 	$(CARGO) clean
