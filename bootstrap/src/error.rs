@@ -18,6 +18,8 @@ pub enum Error {
     Lost { pe: usize, cause: io::Error },
     #[error("PE {pe} is in a different exchange. All PEs must make the same collective calls in the same order.")]
     Mismatch { pe: usize },
+    #[error("PE {pe} cannot listen on the network: {cause}")]
+    Listen { pe: usize, cause: io::Error },
     #[error("{0}")]
     Argument(String),
     #[error("a forked child of a PE is not a PE, and cannot communicate")]

@@ -76,7 +76,7 @@ pub(crate) fn introduce(rank: usize, size: usize, introducer: &mut impl Introduc
 
     let (nodes, network) = match delegates.len() {
         1 => (vec![0; size], Network::default()),
-        _ => meet_other_nodes(size, delegate as u32, &mut door, introducer)?,
+        _ => meet_other_nodes(rank, size, delegate as u32, &mut door, introducer)?,
     };
     let mut mesh = Mesh::new(rank, secret, door, network);
     let tree = Tree::grow(rank, size, &mut mesh)?;
@@ -85,6 +85,7 @@ pub(crate) fn introduce(rank: usize, size: usize, introducer: &mut impl Introduc
 
 /// Opens `door` to the network. Returns each PE's node, and how to reach the others.
 fn meet_other_nodes(
+    rank: usize,
     size: usize,
     my_delegate: u32,
     door: &mut Door,
@@ -104,7 +105,7 @@ fn meet_other_nodes(
     introducer.allgather(&mine, &mut all)?;
     let cards = all.chunks(CARD).map(postcard::from_bytes).collect::<postcard::Result<Vec<Card>>>()?;
 
-    let (_, interfaces) = opened.map_err(cannot("listen on the network"))?;
+    let (_, interfaces) = opened.map_err(|cause| Error::Listen { pe: rank, cause })?;
     if let Some(pe) = cards.iter().position(|(_, addresses)| addresses.is_empty()) {
         // That PE knows why, and a launcher ends this one once it has said so.
         thread::sleep(VERDICT_DELAY);

@@ -20,6 +20,7 @@ mod routine;
 mod routines;
 mod setup;
 mod signal;
+mod start;
 mod team;
 mod wait;
 

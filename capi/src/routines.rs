@@ -21,7 +21,7 @@ use crate::signal::{Payload, Signal};
 use crate::team::TeamHandle;
 use crate::wait::Ivars;
 use crate::wait::Values::{Each, Same};
-use crate::{atomic, coll, ctx, lock, memory, rma, setup, signal, team, wait};
+use crate::{atomic, coll, ctx, lock, memory, rma, setup, signal, start, team, wait};
 
 include!(concat!(env!("OUT_DIR"), "/routines.rs"));
 

@@ -6,6 +6,7 @@ mod compute;
 mod context;
 mod lock;
 mod scope;
+mod start;
 mod team;
 mod wait;
 
@@ -18,6 +19,7 @@ pub use compute::Arrays;
 pub use context::{Context, Private, Shared, Stride};
 pub use lock::Lock;
 pub use scope::Scope;
+pub use start::*;
 pub use team::Team;
 pub use wait::WaitSet;
 

@@ -31,12 +31,12 @@ impl Runtime {
         Self::init_or_count(|kept| kept.map_or_else(|| Ok(Bootstrap::from_env()?), Ok))
     }
 
-    /// Starts the library among the processes of `bootstrap`. It must not be running.
-    pub fn init_with(bootstrap: Bootstrap) -> Result<Arc<Self>> {
+    /// Starts the library among the processes that `join` brings together. It must not be running.
+    pub fn init_with(join: impl FnOnce() -> oxshmem_bootstrap::Result<Bootstrap>) -> Result<Arc<Self>> {
         if Self::is_running() {
             return Err(Error::Invalid("the library is already initialized".into()));
         }
-        Self::init_or_count(|_| Ok(bootstrap))
+        Self::init_or_count(|_| Ok(join()?))
     }
 
     /// Undoes one init, with a barrier. Returns whether that was the last, and the library has stopped.

@@ -8,3 +8,4 @@ mod operations;
 mod profiler;
 mod routines;
 mod statics;
+mod with_mpi;

@@ -31,7 +31,8 @@ fn suite(launch: impl Fn(usize, &str) -> Ended) {
 
 /// Starts the PEs as separate commands, with no launcher over them.
 fn by_unique_id(places: &[(usize, usize)], program: &str) -> Ended {
-    let id = UniqueId::new().unwrap().to_string();
+    let maker = Command::new("env").arg("OXSHMEM_IFACE=lo").args(pe("make-id")).start();
+    let id = maker.await_output("\n", 1);
     let start = |&(rank, size): &(usize, usize)| {
         let [executable, arguments @ ..] = pe(program);
         let place = [("TEST_ID", id.clone()), ("TEST_RANK", rank.to_string()), ("TEST_SIZE", size.to_string())];
@@ -39,7 +40,9 @@ fn by_unique_id(places: &[(usize, usize)], program: &str) -> Ended {
     };
     let ended = Vec::from_iter(places.iter().map(start)).into_iter().map(|running| running.finish());
     let merge = |a: Ended, b: Ended| Ended { stdout: a.stdout + &b.stdout, stderr: a.stderr + &b.stderr, ..a };
-    ended.reduce(merge).unwrap()
+    let ended = ended.reduce(merge).unwrap();
+    maker.finish();
+    ended
 }
 
 fn places(size: usize) -> Vec<(usize, usize)> {
@@ -48,6 +51,7 @@ fn places(size: usize) -> Vec<(usize, usize)> {
 
 fn mpirun(program: &str, options: &str, size: usize) -> Command {
     let mut command = Command::new(program);
+    command.env("OMPI_MCA_oob_tcp_if_include", "lo");
     command.args(options.split_whitespace()).args(["-n", &size.to_string()]);
     command
 }
@@ -214,7 +218,7 @@ fn hosts_are_handed_to_whichever_mpirun_is_installed() {
         Command::new("sh").args(["-c", &wrapper]).current_dir(&directory).run().lines();
         let path = format!("{}:{}", directory.path().display(), env::var("PATH").unwrap());
         for hosts in ["--host localhost", "-hostfile hosts"] {
-            let mut command = oshrun(&format!("{hosts} -np 3 -x WORD=a;b"));
+            let mut command = oshrun(&format!("{hosts} --mca oob_tcp_if_include lo -np 3 -x WORD=a;b"));
             command.env("PATH", &path).current_dir(&directory).args(script("echo $WORD; exec \"$0\" --pe hello"));
             assert_eq!(command.run().lines(), [greetings(3), vec!["a;b".into(); 3]].concat());
         }

@@ -36,7 +36,10 @@ fn open_mpi_starts_a_job_across_hosts() {
 fn a_wrong_interface_on_one_pe_is_what_is_printed() {
     let Some(mut command) = mpirun() else { return };
     let text = "[ $PMIX_RANK = 2 ] && export OXSHMEM_IFACE=ib7; exec \"$0\" --pe hello";
-    let ended = command.args(script(text)).run().expect(1, "OXSHMEM_IFACE=ib7 leaves no interface");
+    let ended = command
+        .args(script(text))
+        .run()
+        .expect(1, "PE 2 cannot listen on the network: OXSHMEM_IFACE=ib7 leaves no interface");
     assert!(ended.stderr.contains("eth0 (10.77.0.3/24)"), "{ended:#?}");
 }
 
@@ -51,11 +54,12 @@ fn hydra_starts_a_job_across_hosts() {
 /// The first host makes the id, and each host then runs `text`, with `$TEST_RANK` set.
 fn by_unique_id(text: &str) -> Option<Command> {
     let text = format!(
-        "mkfifo /run/id; \"$0\" --pe make-id > /run/id & maker=$!; read TEST_ID < /run/id; export TEST_ID TEST_SIZE=3
+        "mkfifo /run/id /run/hold; $PE make-id < /run/hold > /run/id & exec 3> /run/hold
+         read TEST_ID < /run/id; export TEST_ID TEST_SIZE=3
          for n in 0 1 2; do
              TEST_RANK=$n ip netns exec 10.77.0.$((n + 1)) sh -c '{text}' \"$0\" & pes=\"$pes $!\"
          done
-         for pe in $pes; do wait $pe || status=$?; done; kill $maker; exit $status"
+         for pe in $pes; do wait $pe || status=$?; done; exit $status"
     );
     let mut command = cluster()?;
     command.args(script(&text));

@@ -73,7 +73,8 @@ fn run(name: &str) {
     match name {
         "make-id" => {
             println!("{}", UniqueId::new().unwrap());
-            thread::sleep(Duration::MAX);
+            io::stdin().read_line(&mut String::new()).unwrap();
+            return;
         }
         "early-fatal" => end_job(9, Some("a bad setting")),
         // SAFETY: the string is terminated, and the other call has no precondition.
