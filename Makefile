@@ -19,7 +19,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test compare install uninstall dist distcheck clean
+.PHONY: all run test test-verbs compare compare-net install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -29,6 +29,14 @@ run:
 
 test:
 	$(CARGO) test --workspace
+
+# Runs in an emulated guest with a Soft-RoCE device, whose memory is too small to pin 4 GiB.
+test-verbs:
+	OXSHMEM_TEST_ROUTES=verbs,ipc+verbs $(CARGO) test --release --config 'target."cfg(unix)".runner = "tests/soft-roce.sh"' \
+	    -p oxshmem --test rma --test atomics --test collectives -- --test-threads 1 --skip past_4_gib $(TESTS)
+
+compare-net: all
+	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/net/compare $(TREE) $(TESTS)
 
 compare: all
 	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/host/compare $(TREE) $(TESTS)

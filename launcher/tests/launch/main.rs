@@ -5,5 +5,6 @@ mod conformance;
 mod endings;
 mod harness;
 mod namespaces;
+mod network;
 mod output;
 mod pe;

@@ -16,7 +16,7 @@ fn cluster() -> Option<Command> {
 }
 
 /// Five PEs, dealt round the hosts in turn.
-fn mpirun() -> Option<Command> {
+pub fn mpirun() -> Option<Command> {
     let (program, mut command) = (open_mpi()?, cluster()?);
     command.arg(program).args(OPEN_MPI.split(' ')).args(["--mca", "plm_rsh_agent", CLUSTER]);
     command.args("--mca plm_rsh_no_tree_spawn 1 --map-by node -n 5 -H 10.77.0.1:2,10.77.0.2:2,10.77.0.3:2".split(' '));

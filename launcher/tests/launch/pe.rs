@@ -24,7 +24,7 @@ static BEFORE_MAIN: extern "C" fn() = {
         if let [_, flag, name, ..] = &arguments[..]
             && flag == "--pe"
         {
-            run(name);
+            name.strip_prefix("shmem-").map_or_else(|| run(name), crate::network::run);
             exit(0);
         }
     }

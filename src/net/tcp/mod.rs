@@ -12,6 +12,8 @@ mod operations;
 mod queue;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
