@@ -62,6 +62,9 @@ pub enum Error {
     #[error("{0}.")]
     NoSuchTeam(String),
 
+    #[error("this PE does not hold that lock.")]
+    LockNotHeld,
+
     #[error("there is no room for another team. Destroy some first.")]
     TooManyTeams,
 

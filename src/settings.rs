@@ -16,6 +16,8 @@ pub struct Settings {
     pub version: bool,
     /// Print what start-up decides, and why an allocation fails.
     pub debug: bool,
+    /// Look for the mistakes that cost too much to look for by default.
+    pub check: bool,
     /// Map no other PE's memory.
     pub disable_ipc: bool,
     /// The transport between nodes, unless it is to be chosen.
@@ -70,6 +72,12 @@ const TABLE: &[Setting] = &[
         values: "any",
         help: "Each PE prints what start-up decided, and why an allocation failed.",
         apply: |settings, _| enable(&mut settings.debug),
+    },
+    Setting {
+        name: "OXSHMEM_CHECK",
+        values: "switch",
+        help: "Also catch overruns, use after free, and other mistakes that take time to find.",
+        apply: |settings, text| switch(text).map(|on| settings.check = on),
     },
     Setting {
         name: "OXSHMEM_DISABLE_IPC",

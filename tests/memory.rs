@@ -24,7 +24,7 @@ fn the_heap_grows_and_nothing_moves() {
             });
             shmem.barrier_all();
             assert_eq!(arrays.each_ref().map(|array| array.last().unwrap().get()), [1 + other as u8; 4]);
-            assert_eq!(shmem.heap_usage().used, 64 + (320 << 20));
+            assert_eq!(shmem.heap_usage().used >> 10, 320 << 10);
         });
     }
 }
@@ -39,9 +39,10 @@ fn what_cannot_be_had_is_refused_everywhere_and_the_job_goes_on() {
         assert!(matches!(shmem.alloc::<u64>(1 << 62), Err(Error::OutOfMemory { .. })));
         assert!(matches!(shmem.alloc::<u8>(8 + shmem.my_pe()), Err(Error::UnequalSizes { least: 8, most: 10 })));
         let mut array = shmem.alloc::<u8>(2).unwrap();
+        let used = shmem.heap_usage().used;
         array[1].set(5);
         assert!(array.resize(1 << 50).is_err());
-        assert_eq!((array.to_vec(), shmem.heap_usage().used), (vec![0, 5], 64));
+        assert_eq!((array.to_vec(), shmem.heap_usage().used), (vec![0, 5], used));
     });
 }
 

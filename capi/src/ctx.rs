@@ -39,8 +39,12 @@ impl Ctx {
         Self { view, state: Some(Box::new(State { context: context.clone(), team })) }
     }
 
-    fn complete(&self, at: Routine) {
-        self.state.iter().for_each(|state| at.check(state.context.quiet()));
+    /// Completes its operations, and frees it. Check mode keeps an empty one, by which a later use is recognized.
+    fn destroy(mut self: Box<Self>, at: Routine) {
+        self.state.take().into_iter().for_each(|state| at.check(state.context.quiet()));
+        if library(at).runtime.settings().check {
+            Box::leak(self);
+        }
     }
 }
 
@@ -74,7 +78,8 @@ impl CtxHandle {
         // SAFETY: the standard's.
         match unsafe { self.0.as_ref() } {
             Some(Ctx { state: Some(state), .. }) => state,
-            Some(_) => at.fail(Error::NotInitialized),
+            Some(_) if self == Self::DEFAULT => at.fail(Error::NotInitialized),
+            Some(_) => at.fail("the context has been destroyed, by shmem_ctx_destroy or with its team."),
             None => at.fail("the context is SHMEM_CTX_INVALID. Check what shmem_ctx_create returned."),
         }
     }
@@ -94,7 +99,7 @@ impl Contexts {
     pub fn destroy_all_of(&self, at: Routine, team: TeamHandle) {
         let of_team = |ctx: &Ctx| ctx.state.as_ref().is_some_and(|state| state.team == team);
         let removed: Vec<_> = self.0.lock().unwrap().extract_if(|_, ctx| of_team(ctx)).collect();
-        removed.into_iter().for_each(|(_, ctx)| ctx.complete(at));
+        removed.into_iter().for_each(|(_, ctx)| ctx.destroy(at));
     }
 }
 
@@ -124,7 +129,7 @@ pub fn destroy(at: Routine, handle: CtxHandle) {
     let Some(library) = (handle != CtxHandle::INVALID).then(|| library_unless_gone(at)).flatten() else { return };
     let removed = library.contexts.0.lock().unwrap().remove(&handle);
     match removed {
-        Some(ctx) => ctx.complete(at),
+        Some(ctx) => ctx.destroy(at),
         None if handle == CtxHandle::DEFAULT => at.fail("the default context cannot be destroyed."),
         None => at.fail("the handle is not a live context. Was it destroyed already, perhaps with its team?"),
     }

@@ -21,7 +21,8 @@ pub struct Config {
 
 /// `struct oxshmem_team`: a team that a split made.
 struct Split {
-    team: Team,
+    /// `None` once it is destroyed. Check mode keeps it so, by which a later use is recognized.
+    team: Option<Team>,
     config: Config,
 }
 
@@ -46,7 +47,7 @@ impl TeamHandle {
         let runtime = &library(at).runtime;
         // SAFETY: the standard's.
         Some(match unsafe { self.split() } {
-            Some(split) => &split.team,
+            Some(split) => split.team.as_ref().unwrap_or_else(|| at.fail("the team has been destroyed.")),
             None if self == Self::WORLD => runtime.world(),
             None => runtime.shared(),
         })
@@ -79,7 +80,7 @@ impl Wanted {
 
     unsafe fn give(self, at: Routine, team: Option<Team>) {
         let handle = team.map_or(TeamHandle::INVALID, |team| {
-            let split = Box::new(Split { team, config: self.config });
+            let split = Box::new(Split { team: Some(team), config: self.config });
             let handle = TeamHandle(&raw const *split);
             library(at).teams.0.lock().unwrap().insert(handle, split);
             handle
@@ -123,11 +124,14 @@ pub unsafe fn split_2d(at: Routine, parent: TeamHandle, xrange: c_int, x: Wanted
 pub fn destroy(at: Routine, handle: TeamHandle) {
     let Some(library) = (handle != TeamHandle::INVALID).then(|| library_unless_gone(at)).flatten() else { return };
     let removed = library.teams.0.lock().unwrap().remove(&handle);
-    let Some(split) = removed else {
+    let Some(mut split) = removed else {
         at.fail("the handle is not a live team that a split made. Is it predefined, or was it destroyed already?")
     };
     library.contexts.destroy_all_of(at, handle);
-    at.check(split.team.destroy());
+    split.team.take().into_iter().for_each(|team| at.check(team.destroy()));
+    if library.runtime.settings().check {
+        Box::leak(split);
+    }
 }
 
 pub unsafe fn my_pe(at: Routine, team: TeamHandle) -> c_int {

@@ -7,8 +7,9 @@ use bytemuck::Pod;
 
 use super::array::address;
 use super::{Context, OrPanic, Private, Stride, Sym, expect_len};
-use crate::coll::{Reduction, Scan, Sum};
+use crate::coll::{Reduction, Scan, Sum, check_apart};
 use crate::error::Result;
+use crate::segment::Operand;
 use crate::team;
 
 /// An ordered group of PEs.
@@ -216,6 +217,8 @@ impl<'a> Team<'a> {
     pub fn alltoall<T: Pod>(&self, dest: &[Sym<T>], source: &[Sym<T>]) {
         expect_len("alltoall", "source", source.len(), source.len().next_multiple_of(self.n_pes()));
         expect_len("alltoall", "dest", dest.len(), source.len());
+        let len = size_of_val(dest);
+        check_apart([Operand::dest(address(dest), len), Operand::source(address(source), len)]).or_panic("alltoall");
         // SAFETY: `dest` is cells, and has a piece for each member.
         unsafe { self.raw.alltoall(address(dest), address(source), size_of_val(source) / self.n_pes()) }
             .or_panic("alltoall");

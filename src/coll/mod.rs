@@ -10,6 +10,8 @@ mod split;
 pub(crate) use across::Across;
 pub use reducer::{And, Fold, Max, Min, Or, Prod, Reducer, Reduction, Sum, Xor};
 
+use std::sync::Once;
+
 use crate::error::{Error, Result};
 use crate::mem::Strides;
 use crate::route::Target;
@@ -153,11 +155,13 @@ impl Team {
         }
         let whole = Strides { count: piece.count.checked_mul(self.n_pes()).ok_or_else(Error::overflow)?, ..*piece };
         let (dest_len, source_len) = (whole.span(whole.dest)?.len(), whole.span(whole.source)?.len());
-        self.check_apart(
-            Operand::dest(dest, dest_len),
-            Operand::source(source, source_len),
-            piece.block as isize == piece.dest.min(piece.source),
-        )?;
+        let buffers = [Operand::dest(dest, dest_len), Operand::source(source, source_len)];
+        buffers.into_iter().try_for_each(|buffer| self.check(buffer))?;
+        // With gaps on both sides, the blocks may interleave without touching.
+        if let (Err(overlap), true) = (check_apart(buffers), piece.block as isize == piece.dest.min(piece.source)) {
+            static WARNED: Once = Once::new();
+            self.tolerate(overlap, &WARNED, "alltoall", "The result is undefined.")?;
+        }
         // The source's stride takes the place of a root: members that disagreed on it would misread each other.
         let stride = if piece.is_empty() || piece.source == piece.block as isize { 0 } else { piece.source as u32 };
         let call = Call { root: stride, ..Call::new(Kind::Alltoall, piece.count * piece.block) };
@@ -170,22 +174,17 @@ impl Team {
         run!(self.enter()?, sync(call))
     }
 
+    /// The sync itself publishes this PE's stores, so the quiet before it needs no fence.
     #[inline]
     pub(crate) fn barrier_as(&self, call: Call) -> Result<()> {
-        self.complete_transport()?;
+        self.routes().complete()?;
         self.sync_as(call)
     }
 
     /// A barrier that gives every member the largest of each of their `values`.
     pub(crate) fn agree<const N: usize>(&self, call: Call, values: [usize; N]) -> Result<[usize; N]> {
-        self.complete_transport()?;
+        self.routes().complete()?;
         self.enter()?.agree(call, values)
-    }
-
-    /// The quiet that precedes a sync. The sync itself publishes this PE's stores.
-    #[inline]
-    fn complete_transport(&self) -> Result<()> {
-        self.routes().network().map_or(Ok(()), |network| network.quiet())
     }
 
     unsafe fn concatenate(
@@ -215,29 +214,32 @@ impl Team {
         count: usize,
     ) -> Result<(Call, usize)> {
         let len = count.checked_mul(reducer.size()).ok_or_else(Error::overflow)?;
-        self.check_apart(Operand::dest(dest, len), Operand::source(source, len), dest.cast_const() != source)?;
+        let buffers = [Operand::dest(dest, len), Operand::source(source, len)];
+        self.check(buffers[0])?;
+        if dest.cast_const() != source {
+            self.check(buffers[1])?;
+            check_apart(buffers)?;
+        }
         Ok((Call { operation: reducer.operation, ..Call::new(kind, len) }, len))
     }
 
-    /// Checks both buffers, and with `apart` that they do not overlap.
-    #[inline]
-    fn check_apart(&self, dest: Operand, source: Operand, apart: bool) -> Result<()> {
-        self.check(dest)?;
-        self.check(source)?;
-        match apart && dest.address < source.address + source.len && source.address < dest.address + dest.len {
-            true => Err(Error::Invalid(format!("dest {:#x} overlaps source {:#x}", dest.address, source.address))),
-            false => Ok(()),
-        }
-    }
-
     /// Checks that one of this PE's buffers is empty, or symmetric host memory.
-    #[inline]
+    #[inline(always)]
     fn check(&self, buffer: Operand) -> Result<()> {
         let routes = self.routes();
         match (buffer.len > 0).then(|| routes.resolve(buffer, routes.me)).transpose()? {
             Some(Target::Far(..)) => Err(Error::Invalid(format!("{} is not in host memory", buffer.name))),
             _ => Ok(()),
         }
+    }
+}
+
+/// Checks that a destination and a source do not overlap.
+#[inline]
+pub(crate) fn check_apart([dest, source]: [Operand; 2]) -> Result<()> {
+    match dest.address < source.address + source.len && source.address < dest.address + dest.len {
+        true => Err(Error::Invalid(format!("dest {:#x} overlaps source {:#x}", dest.address, source.address))),
+        false => Ok(()),
     }
 }
 

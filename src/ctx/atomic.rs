@@ -101,6 +101,7 @@ impl Context {
             if self.view.all_mapped == 0
                 && let Some((transport, dest, signal)) = self.both_far(dest, len, signal, pe)
             {
+                self.watch_source(Some(Target::Far(transport, dest)), source, len, completion)?;
                 return transport.put_signal(dest, source, len, (signal, update.into()), completion);
             }
             self.put(dest, source, len, pe, completion)?;

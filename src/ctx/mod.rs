@@ -67,7 +67,7 @@ impl Context {
     pub fn quiet(&self) -> Result<()> {
         // SeqCst: the stores are visible before any later load is made, as two PEs that each put and then get rely on.
         fence(Ordering::SeqCst);
-        if self.view.all_mapped != 0 { Ok(()) } else { self.routes.network().map_or(Ok(()), |network| network.quiet()) }
+        if self.view.all_mapped != 0 { Ok(()) } else { self.routes.complete() }
     }
 
     /// Completes all earlier operations on `pes`.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::mem::{self, Strides};
 use crate::net::Completion;
 use crate::route::Target;
-use crate::segment::Operand;
+use crate::segment::{Operand, SegmentId};
 
 impl Context {
     /// Copies `len` bytes from `source` to the symmetric `dest` on `pe`.
@@ -137,7 +137,9 @@ impl Context {
     ) -> Result<()> {
         // SAFETY: as for `put`.
         unsafe {
-            match self.target(Operand::dest(dest, len), pe)? {
+            let target = self.target(Operand::dest(dest, len), pe)?;
+            self.watch_source(target, source, len, completion)?;
+            match target {
                 Some(Target::Mapped(dest)) => mem::copy(dest, source, len),
                 Some(Target::Far(transport, dest)) => transport.put(dest, source, len, completion)?,
                 None => {}
@@ -165,6 +167,24 @@ impl Context {
         }
         complete_loads();
         Ok(())
+    }
+
+    /// In check mode, notes the source of a non-blocking put. That of a put to GPU memory may be out of the processor's reach.
+    pub(super) unsafe fn watch_source(
+        &self,
+        target: Option<Target>,
+        source: *const u8,
+        len: usize,
+        completion: Completion,
+    ) -> Result<()> {
+        let (Some(checker), Some(target), Completion::NonBlocking) = (&self.routes.checker, target, completion) else {
+            return Ok(());
+        };
+        match target {
+            Target::Far(_, dest) if dest.place.segment == SegmentId::Gpu => Ok(()),
+            // SAFETY: as for `put`.
+            _ => unsafe { checker.sources.started(source, len) },
+        }
     }
 
     // These two exist so that the fast path need not keep the value in memory.

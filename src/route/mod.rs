@@ -1,11 +1,13 @@
 //! The route table: for each PE and segment, a mapped address or a transport.
 
+mod check;
 mod members;
 mod record;
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
+use check::Checker;
 pub use members::Members;
 use record::RoutePair;
 pub use record::View;
@@ -14,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::ipc::Ipc;
 use crate::net::{Network, Remote, Transport};
 use crate::segment::{Operand, SegmentId, Segments};
+use crate::settings::Settings;
 use crate::wait::{self, Backoff};
 
 /// How to reach one operand on one PE.
@@ -45,8 +48,13 @@ pub(crate) struct Routes {
     /// Carries host calls on GPU memory, once there is any. Its blocking and non-blocking operations alike are complete
     /// when they return, because the inlined fence and quiet of a job on one node do not ask it.
     pub gpu: OnceLock<Arc<dyn Transport>>,
+    /// Present in check mode.
+    pub checker: Option<Checker>,
+    /// Whether every call must take the out-of-line path, where it can be checked or recorded.
+    observed: bool,
+    /// The world team's fast path, observed or not.
+    world: View,
     records: Box<[RoutePair]>,
-    split: usize,
     /// For each PE, whether its statics are laid out as this PE's are.
     same_statics: Box<[bool]>,
 }
@@ -58,6 +66,7 @@ impl Routes {
         ipc: Ipc,
         network: Option<Network>,
         same_statics: Box<[bool]>,
+        settings: &Settings,
     ) -> Self {
         let [heap, statics] = [SegmentId::Heap, SegmentId::Statics].map(|segment| segments.extent(segment).range());
         let split = heap.start.max(statics.start);
@@ -70,7 +79,18 @@ impl Routes {
                 }
             }
         }
-        Self { me, segments, ipc, network, gpu: OnceLock::new(), records, split, same_statics }
+        let n_pes = records.len() as u32;
+        let world = View {
+            n_pes,
+            n_atomic_pes: if network.as_ref().is_none_or(|network| network.coherent_atomics) { n_pes } else { 0 },
+            all_mapped: network.is_none().into(),
+            start: 0,
+            split,
+            routes: records.as_ptr() as usize,
+            stride: size_of::<RoutePair>() as isize,
+        };
+        let (checker, observed) = (settings.check.then(Checker::default), settings.check);
+        Self { me, segments, ipc, network, gpu: OnceLock::new(), checker, observed, world, records, same_statics }
     }
 
     #[inline]
@@ -79,32 +99,27 @@ impl Routes {
     }
 
     /// The fast path for `members`. An irregular list has none, since its records are not evenly spaced.
-    #[inline(always)]
     pub fn view(&self, members: &Members) -> View {
-        let all_mapped = self.network.is_none().into();
-        let Members::Strided { start, stride, size } = *members else { return View { all_mapped, ..View::default() } };
-        View {
-            n_pes: size as u32,
-            n_atomic_pes: if self.atomics_network().is_some() { 0 } else { size as u32 },
-            all_mapped,
-            start: start as i32,
-            split: self.split,
-            routes: &raw const self.records[start] as usize,
-            stride: stride * size_of::<RoutePair>() as isize,
+        match *members {
+            _ if self.observed => View::default(),
+            Members::Listed(_) => View { all_mapped: self.world.all_mapped, ..View::default() },
+            Members::Strided { start, stride, size } => View {
+                n_pes: size as u32,
+                n_atomic_pes: self.world.n_atomic_pes.min(size as u32),
+                start: start as i32,
+                routes: &raw const self.records[start] as usize,
+                stride: stride * self.world.stride,
+                ..self.world
+            },
         }
-    }
-
-    /// Where `len` bytes at this PE's `address` lie on world PE `pe`, if they are in a mapped segment.
-    #[inline(always)]
-    pub fn mapped(&self, address: usize, len: usize, pe: usize) -> Option<*mut u8> {
-        // SAFETY: `self` is the table.
-        unsafe { self.view(&Members::first(self.n_pes())).mapped(address, len, pe) }
     }
 
     /// How to reach an operand, which is not empty, on world PE `pe`.
     #[inline(always)]
     pub fn resolve(&self, operand: Operand, pe: usize) -> Result<Target<'_>> {
-        match self.mapped(operand.address, operand.len, pe) {
+        self.check_bounds(operand)?;
+        // SAFETY: `self` is the table.
+        match unsafe { self.world.mapped(operand.address, operand.len, pe) } {
             Some(address) => Ok(Target::Mapped(address)),
             None => self.resolve_unmapped(operand, pe),
         }
@@ -112,11 +127,21 @@ impl Routes {
 
     /// The same for the word of an atomic operation.
     pub fn resolve_word(&self, word: Operand, pe: usize) -> Result<Target<'_>> {
-        let target = match self.atomics_network() {
-            Some(_) => self.resolve_unmapped(word, pe)?,
-            None => self.resolve(word, pe)?,
+        let target = match self.world.n_atomic_pes {
+            0 => self.check_bounds(word).and_then(|()| self.resolve_unmapped(word, pe))?,
+            _ => self.resolve(word, pe)?,
         };
         word.check_aligned(word.len).map(|()| target)
+    }
+
+    /// In check mode, checks that an operand in a heap lies within its allocation.
+    #[inline(always)]
+    fn check_bounds(&self, operand: Operand) -> Result<()> {
+        let in_heap = |heap| self.segments.extent(heap).range().contains(&operand.address);
+        match &self.checker {
+            Some(checker) if in_heap(SegmentId::Heap) || in_heap(SegmentId::Gpu) => checker.ledger.check(operand),
+            _ => Ok(()),
+        }
     }
 
     #[inline(never)]
@@ -135,7 +160,7 @@ impl Routes {
 
     /// Lets this PE address the first `len` bytes of every PE's heap.
     pub fn extend_heap(&self, len: usize) {
-        let heap = usize::from(self.segments.heap.base() as usize == self.split);
+        let heap = usize::from(self.segments.heap.base() as usize == self.world.split);
         for neighbour in self.ipc.neighbours() {
             // Relaxed: see `View::look_up`.
             self.records[neighbour.pe][heap].len.store(len, Ordering::Relaxed);
@@ -147,8 +172,11 @@ impl Routes {
         self.network.as_ref().map(|network| &*network.transport as _)
     }
 
-    fn atomics_network(&self) -> Option<&Network> {
-        self.network.as_ref().filter(|network| !network.coherent_atomics)
+    /// Completes whatever is not a store of this processor's.
+    #[inline]
+    pub fn complete(&self) -> Result<()> {
+        self.checker.as_ref().map_or(Ok(()), |checker| checker.sources.complete())?;
+        self.network().map_or(Ok(()), Transport::quiet)
     }
 
     /// Serves the network, and says whether it had anything to do.

@@ -17,6 +17,7 @@ use crate::team::{Boards, digest};
 struct Card {
     reservation: Reservation,
     disable_ipc: bool,
+    check: bool,
     /// Identifies the executable, if its statics are shared.
     statics: Option<u64>,
     machine: u64,
@@ -25,6 +26,8 @@ struct Card {
 
 /// What follows from all the cards.
 pub(super) struct Census {
+    /// Whether any PE asks for check mode. All must agree, since it changes where allocations go.
+    pub check: bool,
     /// What every PE can map.
     pub reservation: Reservation,
     /// The PEs whose memory this one will map, itself included.
@@ -45,6 +48,7 @@ impl Census {
         let mine = Card {
             reservation: Reservation::plan(local, settings.symmetric_size, Boards::wanted_capacity(local))?,
             disable_ipc: settings.disable_ipc,
+            check: settings.check,
             statics: SharedStatics::get().map(|_| Program::this().identity()),
             machine: digest(boot_id().unwrap_or_default()),
             cpus: allowed_cpus().map_err(Error::system("find this PE's processors"))?,
@@ -62,6 +66,7 @@ impl Census {
         };
         let on_machine = || cards.iter().filter(|card| card.machine == mine.machine);
         Ok(Self {
+            check: cards.iter().any(|card| card.check),
             reservation: cards.iter().map(|card| card.reservation).fold(mine.reservation, Reservation::min),
             local_pes,
             nodes,

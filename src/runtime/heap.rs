@@ -1,10 +1,19 @@
 //! Collective allocation: keeps a heap's allocator in step on every PE, whatever kind of memory is behind it.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Once;
 
-use crate::error::{Error, Result, message};
+use crate::error::{Error, Result};
 use crate::mem::Allocator;
 use crate::team::{Call, Kind, Team};
+
+/// In check mode, each block is followed by this many unused bytes, so that an overrun does not start in the next one.
+const GAP: usize = 64;
+
+/// In check mode, so many bytes and so many blocks stay unused after they are freed, so that a stale pointer finds no
+/// live block.
+const QUARANTINE: (usize, usize) = (256 << 20, 1024);
 
 /// The memory behind a heap. Ranges are offsets from its base.
 pub(crate) trait Backing {
@@ -49,16 +58,17 @@ pub struct HeapUsage {
 pub(crate) struct Heap<B> {
     pub backing: B,
     allocator: Allocator,
-    warned: bool,
+    /// Blocks that have been freed and are not reused yet, oldest first.
+    quarantine: VecDeque<Range<usize>>,
 }
 
 impl<B: Backing> Heap<B> {
     pub fn new(backing: B, capacity: usize) -> Self {
-        Self { backing, allocator: Allocator::new(capacity), warned: false }
+        Self { backing, allocator: Allocator::new(capacity), quarantine: VecDeque::new() }
     }
 
     pub fn usage(&self) -> HeapUsage {
-        HeapUsage { capacity: self.allocator.capacity(), used: self.allocator.used() }
+        HeapUsage { capacity: self.allocator.capacity(), used: self.allocator.used() - self.quarantined() }
     }
 
     pub fn allocate(&mut self, world: &Team, request: Request) -> Result<*mut u8> {
@@ -75,7 +85,7 @@ impl<B: Backing> Heap<B> {
     pub fn free(&mut self, world: &Team, address: *mut u8) -> Result<()> {
         let block = self.block(address)?;
         world.barrier_as(Call::new(Kind::Free, block.start))?;
-        self.truncate(block, 0)
+        self.retire(world, block)
     }
 
     /// On failure the block is unchanged. With `request.zeroed`, a block that moves is zero beyond its old end.
@@ -83,12 +93,13 @@ impl<B: Backing> Heap<B> {
         let old = self.block(address)?;
         let call = Call::new(Kind::Reallocate, old.start);
         let request = self.agree(world, call, request)?;
-        if request.size <= old.len() {
-            return self.truncate(old, request.size).map(|()| address);
+        if padded(world, request.size) <= old.len() {
+            self.record(world, &old, request.size);
+            return self.truncate(old, padded(world, request.size)).map(|()| address);
         }
         let new = self.carve(world, request)?;
         self.backing.copy(new.start, old.clone())?;
-        self.truncate(old, 0)?;
+        self.retire(world, old)?;
         world.sync_as(call)?;
         Ok(self.address(new.start))
     }
@@ -106,9 +117,8 @@ impl<B: Backing> Heap<B> {
             if exact {
                 return Err(unequal);
             }
-            if !std::mem::replace(&mut self.warned, true) && world.my_pe() == 0 {
-                eprintln!("{}", message("shmem_malloc", &format_args!("warning: {unequal} All get the largest.")));
-            }
+            static WARNED: Once = Once::new();
+            world.tolerate(unequal, &WARNED, "shmem_malloc", "All get the largest.")?;
         }
         Ok(Request { size: most.max(1), align, zeroed: zeroed != 0, exact })
     }
@@ -118,13 +128,50 @@ impl<B: Backing> Heap<B> {
         if request.align > self.backing.align() {
             return Err(exhausted);
         }
-        let Some(block) = self.allocator.allocate(request.size, request.align) else { return Err(exhausted) };
-        if block.end > self.backing.len() && !self.backing.grow(world, block.end)? {
-            self.allocator.truncate(block, 0);
-            return Err(exhausted);
-        }
+        let block = match self.allocator.allocate(padded(world, request.size), request.align) {
+            Some(block) if block.end <= self.backing.len() || self.backing.grow(world, block.end)? => block,
+            refused => {
+                refused.into_iter().for_each(|block| _ = self.allocator.truncate(block, 0));
+                if self.quarantine.is_empty() {
+                    return Err(exhausted);
+                }
+                return self.end_quarantine(world, (0, 0)).and_then(|()| self.carve(world, request));
+            }
+        };
         self.backing.prepare(block.clone(), request.zeroed)?;
+        self.record(world, &block, request.size);
         Ok(block)
+    }
+
+    fn record(&self, world: &Team, block: &Range<usize>, size: usize) {
+        world
+            .routes()
+            .checker
+            .iter()
+            .for_each(|checker| checker.ledger.allocated(self.backing.base() + block.start, size));
+    }
+
+    fn retire(&mut self, world: &Team, block: Range<usize>) -> Result<()> {
+        let Some(checker) = &world.routes().checker else { return self.truncate(block, 0) };
+        checker.ledger.freed(self.backing.base() + block.start);
+        self.backing.release(block.clone())?;
+        self.quarantine.push_back(block);
+        self.end_quarantine(world, QUARANTINE)
+    }
+
+    /// Frees the oldest blocks, until no more than these bytes and blocks are left.
+    fn end_quarantine(&mut self, world: &Team, (bytes, blocks): (usize, usize)) -> Result<()> {
+        while (self.quarantine.len() > blocks || self.quarantined() > bytes)
+            && let Some(block) = self.quarantine.pop_front()
+        {
+            world.routes().checker.iter().for_each(|checker| checker.ledger.forget(self.backing.base() + block.start));
+            self.truncate(block, 0)?;
+        }
+        Ok(())
+    }
+
+    fn quarantined(&self) -> usize {
+        self.quarantine.iter().map(Range::len).sum()
     }
 
     /// The next allocation begins with a barrier, so no PE can reuse the range before its owner has released it.
@@ -134,10 +181,16 @@ impl<B: Backing> Heap<B> {
 
     fn block(&self, address: *mut u8) -> Result<Range<usize>> {
         let address = address as usize;
-        self.allocator.block(address.wrapping_sub(self.backing.base())).ok_or(Error::NotAllocated { address })
+        let block = self.allocator.block(address.wrapping_sub(self.backing.base()));
+        block.filter(|block| !self.quarantine.contains(block)).ok_or(Error::NotAllocated { address })
     }
 
     fn address(&self, offset: usize) -> *mut u8 {
         (self.backing.base() + offset) as *mut u8
     }
+}
+
+/// The bytes that a block of `size` takes.
+fn padded(world: &Team, size: usize) -> usize {
+    size.saturating_add(if world.routes().checker.is_some() { GAP } else { 0 })
 }

@@ -41,13 +41,14 @@ impl Runtime {
         crate::error::set_pe(me);
         bootstrap.enter()?;
         let environment = Environment::of_process();
-        let settings = environment.settings()?;
+        let mut settings = environment.settings()?;
         if me == 0 {
             announce(&environment, &settings);
         }
 
-        let Census { reservation, local_pes, nodes, same_statics, pes_on_machine, cpus_on_machine } =
+        let Census { check, reservation, local_pes, nodes, same_statics, pes_on_machine, cpus_on_machine } =
             Census::take(bootstrap, &settings)?;
+        settings.check = check;
         let crowded = pes_on_machine > cpus_on_machine;
         crate::wait::set_crowded(crowded);
 
@@ -56,7 +57,7 @@ impl Runtime {
         let ipc = Ipc::connect(bootstrap, &local_pes, &segments, reservation, |pe| same_statics[pe])?;
         let network =
             (local_pes.len() < n_pes).then(|| Network::start(bootstrap, &settings, &segments, nodes, crowded));
-        let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics));
+        let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics, &settings));
 
         let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
         let world = Team::root(&routes, &boards, "world", Members::first(n_pes))?;

@@ -10,8 +10,8 @@ mod sync;
 use std::cell::UnsafeCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 
 pub(crate) use board::{PAYLOAD, Slot};
 pub(crate) use boards::{Boards, Node};
@@ -20,7 +20,7 @@ pub use call::{Class, ReduceOp};
 
 use crate::coll::Across;
 use crate::ctx::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, message};
 use crate::route::{Members, Routes};
 
 /// This PE's hold on a team. Dropping it does not communicate; [`destroy`](Self::destroy) does.
@@ -111,6 +111,19 @@ impl Team {
     #[inline]
     pub(crate) fn routes(&self) -> &Arc<Routes> {
         &self.context.routes
+    }
+
+    /// A mistake that other libraries let pass, and so that working programs make. It is an error in check mode; otherwise
+    /// the first member warns, `once`, and says what happens `instead`.
+    #[cold]
+    pub(crate) fn tolerate(&self, mistake: Error, once: &Once, routine: &str, instead: &str) -> Result<()> {
+        if self.routes().checker.is_some() {
+            return Err(mistake);
+        }
+        if self.my_pe() == 0 {
+            once.call_once(|| eprintln!("{}", message(routine, &format_args!("warning: {mistake} {instead}"))));
+        }
+        Ok(())
     }
 
     /// Starts a collective.

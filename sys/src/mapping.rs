@@ -136,6 +136,13 @@ pub(crate) fn non_zero(len: usize) -> io::Result<NonZeroUsize> {
     NonZeroUsize::new(len).ok_or_else(|| io::ErrorKind::InvalidInput.into())
 }
 
+/// Whether all of the `len` bytes at `address` are mapped.
+pub fn is_mapped(address: usize, len: usize) -> bool {
+    let start = address / page_size() * page_size();
+    // SAFETY: with `MS_ASYNC` the call only looks the range up.
+    unsafe { libc::msync(start as *mut _, address - start + len, libc::MS_ASYNC) == 0 }
+}
+
 /// The name that the kernel gives the mapping around `address`: a path, `[stack]` or `[heap]`, or "" if it is
 /// anonymous. `None` if nothing is mapped there.
 pub fn name_of_mapping(address: usize) -> io::Result<Option<String>> {

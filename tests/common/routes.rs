@@ -13,10 +13,12 @@ const TCP: (&str, &str) = ("OXSHMEM_NET", "tcp");
 const OFI: (&str, &str) = ("OXSHMEM_NET", "ofi");
 const OVER_SOCKETS: (&str, &str) = ("FI_PROVIDER", "tcp;ofi_rxm");
 
-const ROUTES: [Route; 7] = [
+const ROUTES: [Route; 8] = [
     Route { name: "ipc", nodes: 1, env: &[] },
     Route { name: "tcp", nodes: 1, env: &[TCP, NO_IPC] },
     Route { name: "ipc+tcp", nodes: 2, env: &[TCP] },
+    // Correct programs must pass in check mode, where every call takes the out-of-line path.
+    Route { name: "check", nodes: 2, env: &[TCP, ("OXSHMEM_CHECK", "1")] },
     Route { name: "ofi", nodes: 1, env: &[OFI, OVER_SOCKETS, NO_IPC] },
     Route { name: "ipc+ofi", nodes: 2, env: &[OFI, OVER_SOCKETS] },
     Route { name: "verbs", nodes: 1, env: &[OFI, ("FI_PROVIDER", "verbs;ofi_rxm"), NO_IPC] },
@@ -28,7 +30,7 @@ const MOST_PES_OVER_LIBFABRIC: usize = 16;
 
 /// The routes for a job of `n_pes` PEs: those that `OXSHMEM_TEST_ROUTES` names, or all that need no RDMA device.
 pub fn routes(n_pes: usize) -> Vec<Route> {
-    let names = std::env::var("OXSHMEM_TEST_ROUTES").unwrap_or_else(|_| "ipc,tcp,ipc+tcp,ofi,ipc+ofi".into());
+    let names = std::env::var("OXSHMEM_TEST_ROUTES").unwrap_or_else(|_| "ipc,tcp,ipc+tcp,check,ofi,ipc+ofi".into());
     let named = |name: &str| ROUTES.into_iter().find(|route| route.name == name.trim());
     let mut routes: Vec<_> = names.split(',').map(|name| named(name).expect("the name of a route")).collect();
     // One PE has no route at all, and two on two nodes map nothing.

@@ -26,6 +26,22 @@ int main(int argc, char **argv)
     shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, 2, NULL, 0, &pair);
     shmem_team_create_ctx(pair, 0, &ctx);
 
+    /* Gone on every PE, and replaced by others that could take their places. */
+    shmem_team_t dead_team, other_team;
+    shmem_ctx_t dead_ctx, other_ctx;
+    long *dead_block = shmem_malloc(64), *odd_block = shmem_realloc(shmem_malloc(100), 20);
+    shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, 3, NULL, 0, &dead_team);
+    shmem_team_create_ctx(dead_team, 0, &dead_ctx);
+    shmem_team_destroy(dead_team);
+    shmem_free(dead_block);
+    CHECK(shmem_malloc(64) != NULL);
+    shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, 3, NULL, 0, &other_team);
+    shmem_ctx_create(0, &other_ctx);
+
+    if (strcmp(argv[1], "unequal_sizes") == 0)
+        shmem_malloc(8 + shmem_my_pe());
+    ON("overlap") shmem_long_alltoall(SHMEM_TEAM_WORLD, block, block + 1, 1);
+
     if (shmem_my_pe() != 1)
         ;
     ON("pe_too_high") shmem_long_p(&word, 1, 3);
@@ -49,6 +65,19 @@ int main(int argc, char **argv)
     ON("foreign_free") shmem_free(private_block);
     ON("root") shmem_long_broadcast(pair, words, &word, 1, 2);
     ON("active_set") shmem_barrier(0, 1, 2, words);
+    ON("one_past") shmem_long_p(block + 8, 1, 0);
+    ON("overrun") shmem_getmem(words, odd_block + 1, 13, 0);
+    ON("strided_overrun") shmem_long_iput(block, words, 8, 1, 2, 0);
+    ON("wait_overrun") shmem_long_test_all(odd_block, 3, NULL, SHMEM_CMP_EQ, 0);
+    ON("after_free") shmem_long_atomic_inc(dead_block, 0);
+    ON("double_free") shmem_free(dead_block);
+    ON("source_changed") shmem_long_put_nbi(block, &on_stack, 1, 0), on_stack++, shmem_quiet();
+    ON("signal_source_changed")
+    shmem_long_put_signal_nbi(block, &on_stack, 1, &flag, 1, SHMEM_SIGNAL_SET, 0), on_stack++, shmem_barrier_all();
+    ON("unlock") shmem_clear_lock(&word);
+    ON("relock") shmem_set_lock(&word), shmem_test_lock(&word);
+    ON("dead_team") shmem_team_sync(dead_team);
+    ON("dead_ctx") shmem_ctx_long_p(dead_ctx, &word, 1, 0);
     shmem_finalize();
 
     if (strcmp(argv[1], "put_after_finalize") == 0)

@@ -27,6 +27,22 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("active_set", "shmem_barrier", "does not include this PE"),
 ];
 
+/// Those that only check mode finds.
+const CHECKED: &[(&str, &str, &str)] = &[
+    ("one_past", "shmem_long_p", "runs past its allocation: 8 bytes at offset 64"),
+    ("overrun", "shmem_getmem", "13 bytes at offset 8 of the block"),
+    ("strided_overrun", "shmem_long_iput", "72 bytes at offset 0"),
+    ("wait_overrun", "shmem_long_test_all", "which has 20"),
+    ("after_free", "shmem_long_atomic_inc", "which has been freed"),
+    ("double_free", "shmem_free", "freed already"),
+    ("source_changed", "shmem_quiet", "the source of a non-blocking put, changed"),
+    ("signal_source_changed", "shmem_barrier_all", "the source of a non-blocking put, changed"),
+    ("unlock", "shmem_clear_lock", "does not hold that lock"),
+    ("relock", "shmem_test_lock", "already holds that lock"),
+    ("dead_team", "shmem_team_sync", "the team has been destroyed"),
+    ("dead_ctx", "shmem_ctx_long_p", "the context has been destroyed"),
+];
+
 #[track_caller]
 fn assert_reported(program: &Built, route: &[String], case: &str, parts: [&str; 2]) {
     let job = ending(program.job(3, route).arg(case));
@@ -53,5 +69,27 @@ fn a_call_outside_init_and_finalize_is_named() {
         ("put_after_finalize", "shmem_long_p"),
     ] {
         assert_reported(&program, &[], case, [&format!(" {routine}: "), "Call shmem_init first"]);
+    }
+}
+
+#[test]
+fn check_mode_finds_more_with_no_rebuild() {
+    let program = Built::c(&["mistakes.c"]);
+    for route in [&["-x", "OXSHMEM_CHECK=1"][..], &["-x", "OXSHMEM_CHECK=on", "--nodes", "3"]] {
+        let route: Vec<_> = route.iter().map(|word| word.to_string()).collect();
+        for (case, routine, cause) in CHECKED {
+            assert_reported(&program, &route, case, [&format!("oxshmem: PE 1: {routine}: "), cause]);
+        }
+        assert_reported(&program, &route, "unequal_sizes", ["shmem_malloc: ", "different sizes, from 8 to 10 bytes"]);
+        assert_reported(&program, &route, "overlap", ["shmem_long_alltoall: ", "overlaps source"]);
+    }
+}
+
+#[test]
+fn mistakes_that_other_libraries_let_pass_get_one_warning() {
+    let program = Built::c(&["mistakes.c"]);
+    for case in ["unequal_sizes", "overlap"] {
+        let job = ending(program.job(3, &[""; 0]).arg(case));
+        assert!(job.status == Some(0) && job.stderr.lines().count() == 1 && job.stderr.contains("warning"), "{job:?}");
     }
 }

@@ -15,7 +15,7 @@ impl Context {
     /// # Safety
     /// `lock` was zero on every PE, and is used only through the lock routines of contexts on one team.
     pub unsafe fn set_lock(&self, lock: *mut i64) -> Result<()> {
-        Lock::at(self, lock)?.lock()
+        self.acquire(lock, |lock| lock.lock().map(|()| true)).map(drop)
     }
 
     /// Takes the lock if it is free, and says whether it did.
@@ -23,7 +23,7 @@ impl Context {
     /// # Safety
     /// As for [`set_lock`](Self::set_lock).
     pub unsafe fn test_lock(&self, lock: *mut i64) -> Result<bool> {
-        let taken = Lock::at(self, lock)?.try_lock()?;
+        let taken = self.acquire(lock, Lock::try_lock)?;
         if !taken {
             self.routes.after_failed_test()?;
         }
@@ -37,8 +37,18 @@ impl Context {
     pub unsafe fn clear_lock(&self, lock: *mut i64) -> Result<()> {
         let lock = Lock::at(self, lock)?;
         // The release of the lock orders this PE's stores, so only a transport has anything to complete.
-        self.routes.network().map_or(Ok(()), |network| network.quiet())?;
+        self.routes.complete()?;
+        self.routes.checker.iter().try_for_each(|checker| checker.before_unlock(lock.tail as usize))?;
         lock.unlock()
+    }
+
+    #[inline]
+    fn acquire<'a>(&'a self, lock: *mut i64, take: impl FnOnce(&Lock<'a>) -> Result<bool>) -> Result<bool> {
+        let checker = self.routes.checker.as_ref();
+        checker.map_or(Ok(()), |checker| checker.before_lock(lock as usize))?;
+        let taken = take(&Lock::at(self, lock)?)?;
+        checker.filter(|_| taken).inspect(|checker| checker.locked(lock as usize));
+        Ok(taken)
     }
 }
 

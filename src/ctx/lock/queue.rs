@@ -38,7 +38,7 @@ pub(super) trait Words {
         let (mine, link) = (ticket(self.me()), self.own_link()?);
         if link & !GRANTED == 0 {
             match self.compare_swap_tail(mine, 0)? {
-                0 => return Err(Error::Invalid("this PE does not hold that lock".into())),
+                0 => return Err(Error::LockNotHeld),
                 tail if tail == mine => return if link == 0 { Ok(()) } else { self.clear_own_link().map(drop) },
                 // Somebody has joined the queue, and is about to say so.
                 _ => self.wait_for_link(!GRANTED)?,
