@@ -54,6 +54,8 @@ mod runtime;
 
 mod api;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod raw;
 pub mod testing;
 

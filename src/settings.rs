@@ -112,9 +112,14 @@ const TABLE: &[Setting] = &[
 const INTERNAL: &[&str] = &["OXSHMEM_LAUNCH_", "OXSHMEM_TEST_"];
 
 /// The variables that could be meant for this library.
-pub(crate) struct Environment(BTreeMap<String, String>);
+pub(crate) struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {
+    #[cfg(any(test, fuzzing))]
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        TABLE.iter().map(|setting| setting.name)
+    }
+
     pub fn of_process() -> Self {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let all = std::env::vars_os().map(|(name, value)| (text(name), text(value)));

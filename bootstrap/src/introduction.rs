@@ -18,7 +18,7 @@ use crate::tree::Tree;
 const CARD: usize = 96;
 
 /// The rank that stands for a PE's node, and the PE's addresses: none if it could not listen.
-type Card = (u32, Vec<SocketAddr>);
+pub(crate) type Card = (u32, Vec<SocketAddr>);
 
 /// Whatever can introduce PEs to each other. It is used only while the job starts.
 pub(crate) trait Introducer {

@@ -8,6 +8,8 @@ mod door;
 mod ending;
 mod error;
 mod foreign;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod introduction;
 mod mesh;
 mod oshrun;

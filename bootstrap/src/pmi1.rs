@@ -1,6 +1,6 @@
 //! A client of the PMI-1 wire protocol, which MPICH's `mpiexec`, `srun --mpi=pmi2` and Flux speak.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::RawFd;
 
 use oxshmem_sys::descriptors::copy_inherited;
@@ -11,6 +11,9 @@ use crate::control::uninterrupted;
 use crate::foreign::Store;
 use crate::proof::{from_hex, to_hex};
 use crate::wire::Outgoing;
+
+/// The longest reply. Servers keep to one or a few KiB.
+const MAX_LINE: usize = 16 << 10;
 
 pub(crate) struct Client {
     /// A copy of the launcher's socket. MPICH uses and closes the original, between this client's requests.
@@ -40,10 +43,13 @@ impl Client {
     fn ask(&self, request: &str, field: &str) -> io::Result<String> {
         self.send(request)?;
         let mut reply = String::new();
-        uninterrupted(|| BufReader::new(&self.socket).read_line(&mut reply))?;
+        uninterrupted(|| BufReader::new(&self.socket).take(MAX_LINE as u64 + 1).read_line(&mut reply))?;
         let get = |name: &str| reply.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         // Only the command is quoted, since a value may be the secret.
         let command = request.split(' ').next().unwrap_or_default();
+        if reply.len() > MAX_LINE {
+            return Err(io::Error::other(format!("its answer to {command} is longer than {MAX_LINE} bytes")));
+        }
         match get(field).filter(|_| get("rc").is_none_or(|code| code == "0")) {
             Some(value) => Ok(value.into()),
             None if reply.is_empty() => Err(io::Error::other(format!("it hung up at {command}"))),

@@ -31,7 +31,7 @@ const REFUSAL: u64 = 0;
 pub struct UniqueId(pub [u8; Self::BYTES]);
 
 #[derive(Serialize, Deserialize)]
-struct Contents {
+pub(crate) struct Contents {
     magic: [u8; 4],
     secret: Secret,
     addresses: Vec<SocketAddr>,

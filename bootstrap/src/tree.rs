@@ -30,7 +30,7 @@ const WAVE_LIMIT: Duration = Duration::from_secs(2);
 static CURRENT: Mutex<(u32, Weak<Tree>)> = Mutex::new((0, Weak::new()));
 
 #[derive(Serialize, Deserialize)]
-enum Word {
+pub(crate) enum Word {
     /// Whether the sender is between init and finalize.
     Inside(bool),
     Request {

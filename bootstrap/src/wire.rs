@@ -12,6 +12,10 @@ use socket2::Socket;
 
 /// The label, then the payload's length.
 const HEADER: usize = 16;
+/// The longest payload: a KiB from each of a million PEs.
+pub(crate) const MAX_FRAME: usize = 1 << 30;
+/// A frame's buffer is at most this much longer than twice what has come of it.
+const READ_AHEAD: usize = 64 << 10;
 
 /// Polls. It may return early, when the application handles a signal.
 pub(crate) fn wait(fds: &mut [PollFd], limit: Option<Duration>) -> io::Result<()> {
@@ -93,6 +97,10 @@ impl Incoming {
         self.fill(HEADER)?;
         let (words, _) = self.bytes.as_chunks();
         let [label, length] = [words[0], words[1]].map(u64::from_le_bytes);
+        if length > MAX_FRAME as u64 {
+            let cause = format!("it announced a message of {length} bytes, and the limit is {MAX_FRAME}");
+            return Err(io::Error::new(ErrorKind::InvalidData, cause));
+        }
         self.fill(HEADER + length as usize)?;
         let mut bytes = std::mem::take(&mut self.bytes);
         bytes.drain(..HEADER);
@@ -113,7 +121,7 @@ impl Incoming {
 
     fn fill(&mut self, length: usize) -> io::Result<()> {
         while self.filled < length {
-            self.bytes.resize(length, 0);
+            self.bytes.resize(length.min(2 * self.filled + READ_AHEAD), 0);
             match descriptors::receive(self.socket.as_fd(), &mut self.bytes[self.filled..], &mut self.fds)? {
                 0 => return Err(io::Error::new(ErrorKind::ConnectionAborted, "it closed its connection")),
                 count => self.filled += count,

@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use courier::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
+#[cfg(any(test, fuzzing))]
+pub use tcp::fuzz;
 pub use transport::{Completion, Remote, Transport};
 
 use crate::segment::SegmentId;

@@ -6,6 +6,8 @@
 //! Locks are taken in this order: the receiver, a link's inbox, its outbox, then any other.
 
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod greeting;
 mod link;
 mod operations;

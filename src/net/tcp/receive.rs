@@ -47,7 +47,7 @@ pub(super) struct Inbox {
 }
 
 /// Where the rest of a payload goes.
-struct Sink {
+pub(super) struct Sink {
     dest: usize,
     left: usize,
     then: Then,
@@ -132,7 +132,12 @@ impl Tcp {
     }
 
     /// Carries out the frames in `bytes`, and returns the start of one that must wait for more.
-    fn consume<'a>(&self, link: &Link, sink: &mut Option<Sink>, mut bytes: &'a [u8]) -> Result<&'a [u8], String> {
+    pub(super) fn consume<'a>(
+        &self,
+        link: &Link,
+        sink: &mut Option<Sink>,
+        mut bytes: &'a [u8],
+    ) -> Result<&'a [u8], String> {
         let mut replied = false;
         while let Some((frame, rest)) = Frame::decode(bytes)? {
             let len = frame.payload();
