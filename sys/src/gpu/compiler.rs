@@ -24,6 +24,7 @@ pub struct Source<'a> {
 pub struct Compiler {
     rtc: Rtc,
     vendor: Vendor,
+    version: [c_int; 2],
 }
 
 impl Compiler {
@@ -37,15 +38,19 @@ impl Compiler {
             Vendor::Amd => (["libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6"], "Install ROCm and set ROCM_PATH."),
         };
         let rtc = vendor.open(&names, None).and_then(|library| Rtc::load(library, vendor as usize));
-        Ok(Self { rtc: rtc.map_err(|cause| Error::NoCompiler { cause: cause.to_string(), remedy })?, vendor })
+        let rtc = rtc.map_err(|cause| Error::NoCompiler { cause: cause.to_string(), remedy })?;
+        // SAFETY: valid out-parameters.
+        let version @ [major, minor] = output(|[major, minor]: &mut [c_int; 2]| unsafe { rtc.version(major, minor) })?;
+        if vendor == Vendor::Nvidia {
+            // NVRTC opens this by name, and so misses it in a toolkit off the loader's path unless it is loaded already.
+            _ = vendor.open(&[&format!("libnvrtc-builtins.so.{major}.{minor}")], None);
+        }
+        Ok(Self { rtc, vendor, version })
     }
 
     /// Machine code for the GPU `arch`, from the folder `cache` if it has been compiled before.
     pub fn build(&self, source: Source, arch: &str, cache: Option<&Path>) -> Result<Vec<u8>> {
-        let mut version = [0; 2];
-        // SAFETY: valid out-parameters.
-        unsafe { self.rtc.version(&raw mut version[0], &raw mut version[1])? };
-        cache::get_or_make(cache, (version, arch, source), || self.compile(source, arch))
+        cache::get_or_make(cache, (self.version, arch, source), || self.compile(source, arch))
     }
 
     fn compile(&self, source: Source, arch: &str) -> Result<Vec<u8>> {
@@ -60,7 +65,10 @@ impl Compiler {
             Vendor::Amd => format!("--offload-arch={arch}"),
         };
         let main = strings(vec![source.text, source.name])?;
-        let (names, texts) = source.headers.iter().copied().unzip();
+        // NVRTC looks a name up as it is written, not beside the header that includes it.
+        let bare = source.headers.iter().filter(|_| self.vendor == Vendor::Nvidia);
+        let bare = bare.filter_map(|&(name, text)| Some((name.rsplit_once('/')?.1, text)));
+        let (names, texts) = source.headers.iter().copied().chain(bare).unzip();
         let (names, texts) = (strings(names)?, strings(texts)?);
         let options = strings([source.options, &[&target]].concat())?;
 

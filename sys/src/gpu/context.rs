@@ -83,9 +83,9 @@ impl Context {
         set_current(self.device.driver, self.token)
     }
 
-    /// False once the application has reset the device, or the driver has begun to unload.
+    /// False once the application has reset the device, or the driver has been [abandoned](Driver::abandon).
     pub fn is_alive(self) -> bool {
-        Self::new(self.device, self.token).is_ok_and(|now| now.id == self.id)
+        !self.device.driver.is_abandoned() && Self::new(self.device, self.token).is_ok_and(|now| now.id == self.id)
     }
 
     /// Waits for all of its streams.

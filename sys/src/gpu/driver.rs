@@ -1,8 +1,9 @@
 //! Finds the machine's GPU driver, and describes its devices.
 
 use std::ffi::c_int;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::library::{Library, output, output_text};
 use super::table::{self, CudaOnly, HipOnly, Shared};
@@ -20,12 +21,12 @@ pub enum Vendor {
 impl Vendor {
     /// Opens a library of the vendor's toolkit, which is often installed off the loader's path.
     pub(super) fn open(self, names: &[&str], describe: Option<&str>) -> Result<Library> {
-        let (variable, default, lib) = match self {
-            Self::Nvidia => ("CUDA_HOME", "/usr/local/cuda", "lib64"),
-            Self::Amd => ("ROCM_PATH", "/opt/rocm", "lib"),
+        let (variable, default) = match self {
+            Self::Nvidia => ("CUDA_HOME", "/usr/local/cuda"),
+            Self::Amd => ("ROCM_PATH", "/opt/rocm"),
         };
         let root = std::env::var_os(variable).filter(|root| !root.is_empty()).unwrap_or_else(|| default.into());
-        Library::open(names, &[&PathBuf::from(root).join(lib)], describe)
+        Library::open(names, &["lib64", "lib"].map(|lib| Path::new(&root).join(lib)), describe)
     }
 }
 
@@ -41,6 +42,8 @@ pub struct Driver {
     pub(super) native: Native,
     pub(super) version: c_int,
     count: usize,
+    /// Relaxed: it orders nothing.
+    abandoned: AtomicBool,
 }
 
 impl Driver {
@@ -62,7 +65,7 @@ impl Driver {
             api.init(0)?;
             let version = output(|version| api.version(version))?;
             let count = output(|count| api.device_count(count))? as usize;
-            Ok(Self { api, native, version, count })
+            Ok(Self { api, native, version, count, abandoned: false.into() })
         }
     }
 
@@ -80,6 +83,15 @@ impl Driver {
             }
         };
         Ok((Shared::load(library, vendor as usize)?, native))
+    }
+
+    /// Says that the process is exiting, and the driver about to unload. From now on destructors leave it alone.
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Ordering::Relaxed)
     }
 
     /// Whose driver this is.

@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 use std::ffi::{CStr, c_char, c_int};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Error, Result};
 
@@ -18,8 +18,8 @@ pub(super) struct Library {
 
 impl Library {
     /// Opens the first of `names` that the dynamic loader finds, or else that lies in one of `folders`.
-    pub fn open(names: &[&str], folders: &[&Path], describe: Option<&str>) -> Result<Self> {
-        let folders = std::iter::once(Path::new("")).chain(folders.iter().copied());
+    pub fn open(names: &[&str], folders: &[PathBuf], describe: Option<&str>) -> Result<Self> {
+        let folders = std::iter::once(Path::new("")).chain(folders.iter().map(PathBuf::as_path));
         let mut causes = Vec::new();
         for path in folders.flat_map(|folder| names.iter().map(|name| folder.join(name))) {
             // SAFETY: these are the vendors' libraries, whose initializers ask nothing of the caller.

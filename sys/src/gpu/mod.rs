@@ -48,7 +48,7 @@ pub enum Error {
         remedy: &'static str,
     },
     /// A device index is out of range.
-    #[error("there is no GPU {index}: this process sees {count}, numbered from 0. Check the index and {variables}.")]
+    #[error("there is no GPU {}: this process sees {count}, numbered from 0. Check the index and {variables}.", *index as isize)]
     NoSuchDevice {
         /// The index asked for.
         index: usize,

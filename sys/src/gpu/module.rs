@@ -101,4 +101,16 @@ impl Function {
             api.launch(self.0 as Handle, gx, gy, gz, bx, by, bz, shared, stream.as_raw(), arguments, null_mut())
         })
     }
+
+    /// Queues the kernel so that all its blocks run at once, as a barrier across its grid needs.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    pub unsafe fn launch_together(self, stream: Stream, shape: Shape, arguments: *mut *mut c_void) -> Result<()> {
+        let Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared } = shape;
+        // SAFETY: the caller vouches for all of it.
+        stream.context.with(|api| unsafe {
+            api.launch_together(self.0 as Handle, gx, gy, gz, bx, by, bz, shared, stream.as_raw(), arguments)
+        })
+    }
 }

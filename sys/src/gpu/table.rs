@@ -77,6 +77,10 @@ functions! {
             function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
             block_z: c_uint, shared: c_uint, stream: Handle, arguments: *mut *mut c_void, extra: *mut *mut c_void
         );
+        launch_together = cuLaunchCooperativeKernel | hipModuleLaunchCooperativeKernel (
+            function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+            block_z: c_uint, shared: c_uint, stream: Handle, arguments: *mut *mut c_void
+        );
     }
 }
 
