@@ -74,6 +74,33 @@ pub enum Error {
     #[error("another thread of this PE is in a collective on the same team. Give each thread a team of its own.")]
     TeamBusy,
 
+    #[error(transparent)]
+    Gpu(#[from] oxshmem_sys::gpu::Error),
+
+    #[error("PE {pe} cannot use its GPU: {cause}")]
+    PeersGpu { pe: usize, cause: String },
+
+    #[error("the GPU has not been started. Call shmemx_gpu_init or shmemx_gpu_malloc on every PE first.")]
+    GpuNotStarted,
+
+    #[error("some PE's GPU does not have the {needed} free bytes that the library needs to start.")]
+    GpuFull { needed: usize },
+
+    #[error("{argument} {address:#x} is not in the GPU symmetric heap. Allocate it with shmemx_gpu_malloc.")]
+    NotOnGpu { argument: &'static str, address: usize },
+
+    #[error("the GPU memory of PE {pe} is not mapped here ({cause}), and GPU calls reach only PEs whose memory is.")]
+    GpuUnmapped { pe: usize, cause: String },
+
+    #[error(
+        "{blocks} blocks cannot all run at once: with {sharers} PEs' kernels on the GPU, this one's share holds {most} \
+         of that size. Launch fewer or smaller blocks."
+    )]
+    TooManyBlocks { blocks: usize, most: usize, sharers: usize },
+
+    #[error("a kernel failed in {routine}: {cause}")]
+    Kernel { routine: String, cause: String },
+
     #[error("{0}.")]
     Invalid(String),
 }
@@ -100,7 +127,7 @@ pub(crate) fn set_pe(pe: usize) {
 }
 
 /// "oxshmem: PE 2: routine: text".
-pub(crate) fn message(routine: &str, text: &dyn fmt::Display) -> String {
+pub fn message(routine: &str, text: &dyn fmt::Display) -> String {
     match PE.load(Ordering::Relaxed) {
         usize::MAX => format!("oxshmem: {routine}: {text}"),
         pe => format!("oxshmem: PE {pe}: {routine}: {text}"),

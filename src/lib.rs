@@ -25,6 +25,7 @@
 //! | puts, gets, atomics, signals and waits | [`Context`]; non-blocking ones in a [`Scope`] |
 //! | collectives | [`Team`] |
 //! | mutual exclusion | [`Lock`] |
+//! | GPU memory, streams and kernels | [`gpu`] |
 //! | tests on several PEs | [`testing`] |
 //!
 //! What a program can recover from, such as a full heap, is an [`Error`]. A mistake, such as a PE number out of range,
@@ -49,6 +50,8 @@ mod ctx;
 mod team;
 
 mod coll;
+
+mod stream;
 
 mod runtime;
 

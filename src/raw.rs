@@ -8,11 +8,20 @@ pub use oxshmem_bootstrap::{Bootstrap, end_job};
 
 pub use crate::coll::{Fold, Reducer, Scan};
 pub use crate::ctx::{Comparands, Context, WaitSet};
-pub use crate::error::fatal;
+pub use crate::error::{fatal, message};
 pub use crate::mem::{Atomic, AtomicOp, Strides, Width};
 pub use crate::net::Completion;
 pub use crate::route::{Members, View};
 pub use crate::runtime::{ActiveSet, Request, Runtime};
 pub use crate::segment::share_statics;
-pub use crate::settings::Settings;
-pub use crate::team::{Class, ReduceOp, Team};
+pub use crate::settings::{Settings, size as parse_size};
+pub use crate::team::{Class, Collective, Operation, ReduceOp, Team};
+
+/// A PE's GPU, the driver beneath it, and the records that kernels take.
+pub mod gpu {
+    pub use oxshmem_device::{Context as DeviceContext, Team as DeviceTeam};
+    pub use oxshmem_sys::gpu::*;
+    pub use oxshmem_sys::numa;
+
+    pub use crate::stream::{Copier, Direction, Gpu, Method, Sharing};
+}

@@ -26,6 +26,10 @@ pub struct Settings {
     pub iface: Option<String>,
     /// How long another node may be silent, if not the default.
     pub net_timeout: Option<Duration>,
+    /// How long a wait may last.
+    pub timeout: Option<Duration>,
+    /// Bind the thread that starts the GPU to the NUMA node closest to it.
+    pub gpu_bind: bool,
 }
 
 /// A transport between nodes.
@@ -105,6 +109,18 @@ const TABLE: &[Setting] = &[
         values: "time",
         help: "The job ends when another node has not answered for this long: 30 s by default, and never if 0.",
         apply: |settings, text| time_limit(text).map(|limit| settings.net_timeout = limit),
+    },
+    Setting {
+        name: "OXSHMEM_TIMEOUT",
+        values: "time",
+        help: "A kernel built with OXSHMEM_DEVICE_CHECK fails when one of its waits lasts this long.",
+        apply: |settings, text| time_limit(text).map(|limit| settings.timeout = limit),
+    },
+    Setting {
+        name: "OXSHMEM_GPU_BIND",
+        values: "switch",
+        help: "Bind the thread that starts the GPU to the closest NUMA node, within the CPUs that it already has.",
+        apply: |settings, text| switch(text).map(|on| settings.gpu_bind = on),
     },
 ];
 
@@ -212,7 +228,7 @@ fn time_limit(text: &str) -> Parsed<Option<Duration>> {
 }
 
 /// A number and an optional multiplier, after which the standard says that anything is ignored.
-fn size(text: &str) -> Parsed<usize> {
+pub fn size(text: &str) -> Parsed<usize> {
     const EXPECTED: &str = "use a number of bytes with an optional k, M, G or T, such as 512M or 1.5G";
     if text.is_empty() {
         return Ok(0);

@@ -121,7 +121,7 @@ impl Shmem {
     }
 }
 
-fn request<T>(len: usize, align: usize) -> Request {
+pub(super) fn request<T>(len: usize, align: usize) -> Request {
     let align = if align.is_power_of_two() { align.max(align_of::<T>()) } else { align };
     Request { size: len.saturating_mul(size_of::<T>()), align, zeroed: true, exact: true }
 }

@@ -4,6 +4,7 @@ mod array;
 mod atomic;
 mod compute;
 mod context;
+pub mod gpu;
 mod lock;
 mod scope;
 mod start;

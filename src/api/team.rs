@@ -7,9 +7,9 @@ use bytemuck::Pod;
 
 use super::array::address;
 use super::{Context, OrPanic, Private, Stride, Sym, expect_len};
-use crate::coll::{Reduction, Scan, Sum, check_apart};
+use crate::coll::{Reduction, Scan, Sum};
 use crate::error::Result;
-use crate::segment::Operand;
+use crate::segment::{Operand, check_apart};
 use crate::team;
 
 /// An ordered group of PEs.

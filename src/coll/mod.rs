@@ -3,6 +3,7 @@
 //! All members make the same calls in the same order. Buffers are symmetric, and may be at different offsets on each.
 
 mod across;
+mod gpu;
 mod node;
 mod reducer;
 mod split;
@@ -15,8 +16,8 @@ use std::sync::Once;
 use crate::error::{Error, Result};
 use crate::mem::Strides;
 use crate::route::Target;
-use crate::segment::Operand;
-use crate::team::{Call, Entered, Kind, PAYLOAD, State, Team};
+use crate::segment::{Operand, check_apart};
+use crate::team::{Call, Collective, Entered, Kind, PAYLOAD, State, Team};
 
 /// Runs a collective on the team's board or, if the team spans nodes, in two levels.
 macro_rules! run {
@@ -62,10 +63,12 @@ impl Team {
         root: usize,
         to_root: bool,
     ) -> Result<()> {
-        if root >= self.n_pes() {
-            return Err(Error::PeOutOfRange { role: "root PE", pe: root, group: "team", size: self.n_pes() });
-        }
+        self.check_root(root)?;
         let is_root = root == self.my_pe();
+        if self.is_on_gpu(dest) {
+            let dest = if is_root && !to_root { source.cast_mut() } else { dest };
+            return self.on_gpu(Collective::Broadcast { len, root }, dest, source);
+        }
         if is_root {
             self.check(Operand::source(source, len))?;
         }
@@ -84,6 +87,9 @@ impl Team {
     /// # Safety
     /// No Rust reference covers `dest`.
     pub unsafe fn reduce(&self, reducer: &Reducer, dest: *mut u8, source: *const u8, count: usize) -> Result<()> {
+        if self.is_on_gpu(dest) {
+            return self.on_gpu(Collective::Reduce { operation: reducer.operation, count }, dest, source);
+        }
         let (call, len) = self.check_combining(Kind::Reduce, reducer, dest, source, count)?;
         // SAFETY: checked above.
         unsafe { run!(self.enter()?, reduce(call, reducer, dest, source, len)) }
@@ -111,6 +117,10 @@ impl Team {
         source: *const u8,
         count: usize,
     ) -> Result<()> {
+        if self.is_on_gpu(dest) {
+            let inclusive = scan == Scan::Inclusive;
+            return self.on_gpu(Collective::Scan { operation: reducer.operation, inclusive, count }, dest, source);
+        }
         let kind = if scan == Scan::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
         let (call, len) = self.check_combining(kind, reducer, dest, source, count)?;
         // SAFETY: checked above.
@@ -123,6 +133,9 @@ impl Team {
     /// # Safety
     /// No Rust reference covers as much of `dest` as is written.
     pub unsafe fn collect(&self, dest: *mut u8, room: usize, source: *const u8, len: usize) -> Result<usize> {
+        if self.is_on_gpu(dest) {
+            return self.collect_on_gpu(dest, room, source, len);
+        }
         // SAFETY: the caller's.
         unsafe { self.concatenate(Call::new(Kind::Collect, 0), dest, room, source, len) }
     }
@@ -132,6 +145,9 @@ impl Team {
     /// # Safety
     /// No Rust reference covers `dest`.
     pub unsafe fn fcollect(&self, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+        if self.is_on_gpu(dest) {
+            return self.on_gpu(Collective::Fcollect { len }, dest, source);
+        }
         // SAFETY: the caller's.
         unsafe { self.concatenate(Call::new(Kind::Fcollect, len), dest, usize::MAX, source, len) }.map(drop)
     }
@@ -150,15 +166,14 @@ impl Team {
     /// # Safety
     /// No Rust reference covers a block of `dest`.
     pub unsafe fn alltoalls(&self, dest: *mut u8, source: *const u8, piece: &Strides) -> Result<()> {
-        if !piece.is_empty() && piece.dest.min(piece.source) < piece.block as isize {
-            return Err(Error::Invalid("both strides must be at least 1".into()));
+        if self.is_on_gpu(dest) {
+            return self.on_gpu(Collective::Alltoall { piece: *piece }, dest, source);
         }
-        let whole = Strides { count: piece.count.checked_mul(self.n_pes()).ok_or_else(Error::overflow)?, ..*piece };
-        let (dest_len, source_len) = (whole.span(whole.dest)?.len(), whole.span(whole.source)?.len());
+        let (dest_len, source_len, apart) = self.alltoall_extents(piece)?;
         let buffers = [Operand::dest(dest, dest_len), Operand::source(source, source_len)];
         buffers.into_iter().try_for_each(|buffer| self.check(buffer))?;
         // With gaps on both sides, the blocks may interleave without touching.
-        if let (Err(overlap), true) = (check_apart(buffers), piece.block as isize == piece.dest.min(piece.source)) {
+        if let (Err(overlap), true) = (check_apart(buffers), apart) {
             static WARNED: Once = Once::new();
             self.tolerate(overlap, &WARNED, "alltoall", "The result is undefined.")?;
         }
@@ -231,15 +246,6 @@ impl Team {
             Some(Target::Far(..)) => Err(Error::Invalid(format!("{} is not in host memory", buffer.name))),
             _ => Ok(()),
         }
-    }
-}
-
-/// Checks that a destination and a source do not overlap.
-#[inline]
-pub(crate) fn check_apart([dest, source]: [Operand; 2]) -> Result<()> {
-    match dest.address < source.address + source.len && source.address < dest.address + dest.len {
-        true => Err(Error::Invalid(format!("dest {:#x} overlaps source {:#x}", dest.address, source.address))),
-        false => Ok(()),
     }
 }
 

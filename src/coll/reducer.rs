@@ -34,6 +34,11 @@ impl Reducer {
         Self { operation: Operation { op, class, size: size as u8 }, fold }
     }
 
+    /// The operation and the type together.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
     /// The operation.
     pub fn op(&self) -> ReduceOp {
         self.operation.op

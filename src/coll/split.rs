@@ -33,6 +33,7 @@ impl Team {
 
     /// Frees what the team holds. Every member calls it, on a team that was made by a split.
     pub fn destroy(self) -> Result<()> {
+        self.boards.gpu.get().map_or(Ok(()), |gpu| gpu.release(&self))?;
         let mut state = self.enter()?;
         state.node.arrive(Call::new(Kind::Destroy, 0))?;
         // That post is a member's last access to the board.

@@ -88,7 +88,7 @@ impl Context {
         (operand.len > 0).then(|| self.routes.resolve(operand, pe)).transpose()
     }
 
-    fn world_pe(&self, pe: usize) -> Result<usize> {
+    pub(crate) fn world_pe(&self, pe: usize) -> Result<usize> {
         self.members.get(pe).ok_or_else(|| {
             let size = self.members.size();
             let group = if size == self.routes.n_pes() { "job" } else { "context's team" };

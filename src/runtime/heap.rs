@@ -6,6 +6,7 @@ use std::sync::Once;
 
 use crate::error::{Error, Result};
 use crate::mem::Allocator;
+use crate::segment::SegmentId;
 use crate::team::{Call, Kind, Team};
 
 /// In check mode, each block is followed by this many unused bytes, so that an overrun does not start in the next one.
@@ -17,6 +18,8 @@ const QUARANTINE: (usize, usize) = (256 << 20, 1024);
 
 /// The memory behind a heap. Ranges are offsets from its base.
 pub(crate) trait Backing {
+    /// Which heap this is, so that PEs that allocate in different ones are told.
+    const SEGMENT: SegmentId;
     /// The first address, which never changes.
     fn base(&self) -> usize;
     /// What the base is a multiple of, on every PE.
@@ -72,7 +75,7 @@ impl<B: Backing> Heap<B> {
     }
 
     pub fn allocate(&mut self, world: &Team, request: Request) -> Result<*mut u8> {
-        let call = Call::new(Kind::Allocate, 0);
+        let call = Call::new(Kind::Allocate, B::SEGMENT as usize);
         let request = self.agree(world, call, request)?;
         let block = self.carve(world, request)?;
         if request.zeroed {

@@ -60,6 +60,8 @@ impl HostMemory {
 }
 
 impl Backing for HostMemory {
+    const SEGMENT: SegmentId = SegmentId::Heap;
+
     fn base(&self) -> usize {
         self.routes.segments.heap.base() as usize
     }

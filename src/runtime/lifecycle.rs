@@ -59,11 +59,6 @@ impl Runtime {
         RUNNING_IN.load(Ordering::Relaxed) != 0
     }
 
-    /// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
-    pub fn with_bootstrap<T>(&self, exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
-        with_bootstrap(exchange)
-    }
-
     fn init_or_count(bootstrap: impl FnOnce(Option<Bootstrap>) -> Result<Bootstrap>) -> Result<Arc<Self>> {
         if is_forked_child() {
             return Err(Error::Invalid("this process is a forked child of a PE, and cannot join the job".into()));
@@ -94,6 +89,7 @@ impl Process {
     }
 }
 
+/// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
 pub(super) fn with_bootstrap<T>(exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
     exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
 }
@@ -106,13 +102,13 @@ fn is_forked_child() -> bool {
     ![0, std::process::id()].contains(&RUNNING_IN.load(Ordering::Relaxed))
 }
 
+unsafe extern "C" {
+    pub(super) fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
 /// Only an exit handler learns the status, but it runs too early: the program's own handlers and static destructors may
 /// still use the library. So the handler notes the status, and an ELF destructor, which runs after all of them, acts.
 fn watch_exit() {
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
         EXITING_CLEANLY.store(status == 0, Ordering::Relaxed);
     }

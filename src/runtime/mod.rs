@@ -2,11 +2,13 @@
 
 mod active_sets;
 mod census;
+mod gpu;
+mod gpu_memory;
 mod heap;
 mod host_memory;
 mod lifecycle;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use active_sets::ActiveSet;
 use active_sets::ActiveSets;
@@ -32,6 +34,7 @@ pub struct Runtime {
     shared: Arc<Team>,
     heap: Mutex<Heap<HostMemory>>,
     active_sets: ActiveSets,
+    gpu: OnceLock<gpu::Started>,
 }
 
 impl Runtime {
@@ -78,11 +81,13 @@ impl Runtime {
             shared: shared.into(),
             heap: heap.into(),
             active_sets: Default::default(),
+            gpu: OnceLock::new(),
         })
     }
 
     /// Waits for every PE to finish. The memory is unmapped when the last team and context have been dropped.
     fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
+        self.drain_gpu()?;
         self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
         if let Some(network) = &self.world.routes().network {
             network.transport.close(bootstrap)?;

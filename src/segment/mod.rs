@@ -1,11 +1,13 @@
 //! This PE's symmetric memory: its segments, and which of them an address is in.
 
+mod gpu;
 mod growing;
 mod statics;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+pub(crate) use gpu::GpuSegment;
 pub(crate) use growing::{GrowingFile, Reservation};
 use oxshmem_sys::mapping::name_of_mapping;
 use oxshmem_sys::program::Program;
@@ -94,6 +96,16 @@ impl Operand {
     #[inline(always)]
     pub fn spanning(self, span: &Range<isize>) -> Self {
         Self { address: self.address.wrapping_add_signed(span.start), len: span.len(), ..self }
+    }
+}
+
+/// Checks that a destination and a source do not overlap.
+#[inline]
+pub(crate) fn check_apart([dest, source]: [Operand; 2]) -> Result<()> {
+    match dest.address < source.address.wrapping_add(source.len) && source.address < dest.address.wrapping_add(dest.len)
+    {
+        true => Err(Error::Invalid(format!("dest {:#x} overlaps source {:#x}", dest.address, source.address))),
+        false => Ok(()),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Where boards live: each in the board file of the team's first member on the node, which is its leader there.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::GpuCollectives;
 use super::board::{Board, ROUNDS, Slot, Waiter};
 use crate::error::{Error, Result};
 use crate::mem::Allocator;
@@ -32,6 +33,8 @@ struct Notice {
 pub(crate) struct Boards {
     routes: Arc<Routes>,
     allocator: Mutex<Allocator>,
+    /// Where collectives on GPU memory go instead, once there is any.
+    pub gpu: OnceLock<Arc<dyn GpuCollectives>>,
 }
 
 impl Boards {
@@ -48,7 +51,7 @@ impl Boards {
     pub fn new(routes: Arc<Routes>, capacity: usize) -> Self {
         let mut allocator = Allocator::new(capacity);
         allocator.allocate(size_of::<Notice>(), 1);
-        Self { routes, allocator: Mutex::new(allocator) }
+        Self { routes, gpu: OnceLock::new(), allocator: Mutex::new(allocator) }
     }
 
     /// The world numbers of those `members` who are on this node, in the team's order.

@@ -25,11 +25,12 @@ pub(crate) enum Kind {
     Free,
     ComputeStart,
     ComputeEnd,
+    StartGpu,
     Finalize,
 }
 
 /// The operation of a reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, NoUninit, CheckedBitPattern)]
 #[repr(u8)]
 #[allow(missing_docs, reason = "the standard's names")]
 pub enum ReduceOp {
@@ -61,8 +62,10 @@ pub enum Class {
 /// A reduction's operation and type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
 #[repr(C)]
-pub(crate) struct Operation {
+pub struct Operation {
+    /// The operation.
     pub op: ReduceOp,
+    /// The kind of number.
     pub class: Class,
     /// The bytes in an element.
     pub size: u8,
@@ -123,11 +126,14 @@ impl fmt::Display for Call {
             Kind::Alltoall => write!(f, "an alltoall of {count} bytes to each PE"),
             Kind::Split => f.write_str("a team split"),
             Kind::Destroy => f.write_str("shmem_team_destroy"),
+            Kind::Allocate if count != 0 => f.write_str("a GPU allocation (such as shmemx_gpu_malloc)"),
             Kind::Allocate => f.write_str("an allocation (such as shmem_malloc)"),
             Kind::Reallocate => write!(f, "shmem_realloc of the block at heap offset {count}"),
             Kind::Free => write!(f, "shmem_free of the block at heap offset {count}"),
             Kind::ComputeStart => f.write_str("Shmem::compute"),
             Kind::ComputeEnd => f.write_str("the end of Shmem::compute"),
+            Kind::StartGpu if count == 0 => f.write_str("its first GPU routine (such as shmemx_gpu_malloc)"),
+            Kind::StartGpu => f.write_str("the team's first GPU routine"),
             Kind::Finalize => f.write_str("shmem_finalize (or returned from main)"),
         }
     }

@@ -5,6 +5,7 @@ mod board;
 mod board_model;
 mod boards;
 mod call;
+mod gpu;
 mod sync;
 
 use std::cell::UnsafeCell;
@@ -15,8 +16,10 @@ use std::sync::{Arc, Once};
 
 pub(crate) use board::{PAYLOAD, Slot};
 pub(crate) use boards::{Boards, Node};
-pub(crate) use call::{Call, Kind, Operation};
-pub use call::{Class, ReduceOp};
+pub(crate) use call::{Call, Kind};
+pub use call::{Class, Operation, ReduceOp};
+pub use gpu::Collective;
+pub(crate) use gpu::GpuCollectives;
 
 use crate::coll::Across;
 use crate::ctx::Context;

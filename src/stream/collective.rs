@@ -1,0 +1,135 @@
+//! Collectives on a stream. No count of calls is kept on the host, so a captured graph replays correctly.
+
+use oxshmem_device::{self as device, MAX_TEAM_PES, WORK_COLLECT_BYTES, WORK_HOST_BYTES, WORK_HOST_OFFSET};
+use oxshmem_sys::gpu::{MemoryOp, Stream};
+
+use super::Gpu;
+use super::kernels::{Arguments, Kernel, WORDS, element_type};
+use crate::error::{Error, Result};
+use crate::team::{Class, Collective, Operation, ReduceOp, Team};
+
+/// Up to this many bytes, one kernel both waits and moves the data. Beyond, the data needs the whole GPU, which waiting
+/// blocks must not fill; so that kernel runs between two barriers.
+const MEETS_UP_TO: usize = 2 << 20;
+
+/// The two sets of flags of a handshake. A member raises its flag of one set only after it has heard from everyone on
+/// the other, which they signalled after lowering the first. So the values never change, as a graph needs.
+#[derive(Clone, Copy)]
+enum Flags {
+    Entry,
+    Exit,
+}
+
+const _: () = assert!(2 * MAX_TEAM_PES * size_of::<u64>() <= WORK_HOST_BYTES);
+
+impl Gpu {
+    /// Queues a barrier of `team`: every member's earlier work on its stream is complete before any goes on.
+    pub fn barrier(&self, stream: Stream, team: &Team) -> Result<()> {
+        self.meet(stream, self.device_team(team)?, &[Flags::Entry, Flags::Exit])
+    }
+
+    /// Queues a collective of `team` on buffers that are at the same place in every member's GPU heap.
+    ///
+    /// # Safety
+    /// In a collect, whose total this PE does not know, `dest` has room for it.
+    pub unsafe fn collective(
+        &self,
+        stream: Stream,
+        team: &Team,
+        collective: Collective,
+        dest: *mut u8,
+        source: *const u8,
+    ) -> Result<()> {
+        let (kernel, align, arguments) = plan(collective)?;
+        let (dest, source) = collective.operands(team, dest, source)?;
+        self.check(dest, align)?;
+        self.check(source, align)?;
+        let (team, collects) = (self.device_team(team)?, kernel == Kernel::Collect);
+        if dest.len == 0 {
+            return Ok(());
+        }
+        // A collect's total is not known here. Any shape is right, and this one suits all but the smallest.
+        let bytes = if collects { MEETS_UP_TO } else { dest.len };
+        let meet = self.sharing.overlap && bytes <= MEETS_UP_TO;
+        let arguments = Arguments { team, dest: dest.address, source: source.address, meet: meet.into(), ..arguments };
+        // SAFETY: the buffers are checked, and the work areas last as long as the heap.
+        unsafe {
+            if meet {
+                return self.launch(stream, kernel, bytes, arguments);
+            }
+            if collects {
+                let share = (team.work as usize + WORK_COLLECT_BYTES, MemoryOp::Write(source.len as u64));
+                self.explain(stream.memory_ops([share]))?;
+            }
+            self.meet(stream, team, &[Flags::Entry])?;
+            self.launch(stream, kernel, bytes, arguments)?;
+        }
+        self.meet(stream, team, &[Flags::Exit])
+    }
+
+    /// Holds the stream until every member's has come this far: in a kernel, or else by a handshake on each of `flags`.
+    fn meet(&self, stream: Stream, team: device::Team, flags: &[Flags]) -> Result<()> {
+        // SAFETY: the work areas last as long as the heap.
+        unsafe {
+            if self.sharing.overlap {
+                self.launch(stream, Kernel::Barrier, 0, Arguments { team, ..Default::default() })
+            } else {
+                self.explain(stream.memory_ops(flags.iter().flat_map(|&flags| handshake(team, flags))))
+            }
+        }
+    }
+}
+
+/// The kernel, the alignment that it needs, and the arguments that depend on the collective alone.
+fn plan(collective: Collective) -> Result<(Kernel, usize, Arguments)> {
+    let counted = |count| Arguments { count, ..Default::default() };
+    let typed = |operation: Operation| {
+        let Operation { op, class, size } = operation;
+        let align = usize::from(if class == Class::Complex { size / 2 } else { size });
+        let unknown = || Error::Invalid(format!("GPUs have no {op:?} of {class:?} elements of {size} bytes"));
+        element_type(operation).map(|name| (name, align)).ok_or_else(unknown)
+    };
+    Ok(match collective {
+        Collective::Broadcast { len, root } => {
+            (Kernel::Broadcast, 1, Arguments { option: root as i32, ..counted(len) })
+        }
+        Collective::Collect { len } => (Kernel::Collect, 1, counted(len)),
+        Collective::Fcollect { len } => (Kernel::Fcollect, 1, counted(len)),
+        Collective::Reduce { operation, count } => {
+            let (name, align) = typed(operation)?;
+            (Kernel::Reduce(operation.op, name), align, counted(count))
+        }
+        Collective::Scan { operation, inclusive, count } => {
+            let (name, align) = typed(operation)?;
+            if operation.op != ReduceOp::Sum {
+                return Err(Error::Invalid("the only scan on GPUs is a sum".into()));
+            }
+            (Kernel::Scan(name), align, Arguments { option: inclusive.into(), ..counted(count) })
+        }
+        Collective::Alltoall { piece } => {
+            let size = piece.block as isize;
+            if piece.is_empty() || (piece.dest, piece.source) == (size, size) {
+                (Kernel::Alltoall, 1, counted(piece.block.saturating_mul(piece.count)))
+            } else if WORDS.contains(&piece.block) && (piece.dest | piece.source) % size == 0 {
+                let (dest_stride, source_stride) = (piece.dest / size, piece.source / size);
+                (
+                    Kernel::Alltoalls(piece.block),
+                    piece.block,
+                    Arguments { dest_stride, source_stride, ..counted(piece.count) },
+                )
+            } else {
+                return Err(Error::Invalid(format!("a strided alltoall on GPUs takes elements of {WORDS:?} bytes")));
+            }
+        }
+    })
+}
+
+/// Raises this PE's flag on every other member, then waits for each of theirs and lowers it.
+fn handshake(team: device::Team, flags: Flags) -> impl Iterator<Item = (usize, MemoryOp)> {
+    let device::Context { my_pe, n_pes, stride, heap_stride, .. } = team.ctx;
+    let flag = move |of: i32| team.work as usize + WORK_HOST_OFFSET + (flags as usize * MAX_TEAM_PES + of as usize) * 8;
+    let others = move || (0..n_pes).filter(move |&pe| pe != my_pe);
+    let on = move |pe: i32| flag(my_pe).wrapping_add_signed(((pe - my_pe) * stride) as isize * heap_stride as isize);
+    let raise = others().map(move |pe| (on(pe), MemoryOp::Write(1)));
+    raise.chain(others().flat_map(move |pe| [(flag(pe), MemoryOp::WaitEqual(1)), (flag(pe), MemoryOp::Write(0))]))
+}

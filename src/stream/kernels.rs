@@ -1,0 +1,246 @@
+//! The library's own kernels: the list of them, their source, and launching one.
+//!
+//! All are loaded at start-up, because loading code waits for running kernels, which may be waiting for this thread.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use oxshmem_sys::gpu::{self, Compiler, Context, Function, Module, Shape, Source, Stream};
+
+use crate::mem::{AtomicOp, Width};
+use crate::team::{Class, Operation, ReduceOp};
+
+/// `oxshmem::Arguments` in kernels.cu.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Arguments {
+    pub team: oxshmem_device::Team,
+    pub dest: usize,
+    pub source: usize,
+    pub count: usize,
+    pub length: usize,
+    pub dest_stride: isize,
+    pub source_stride: isize,
+    pub word: usize,
+    pub value: u64,
+    pub compare: u64,
+    /// An [`AtomicOp`], a `SHMEM_CMP_` constant, a root, or whether a scan is inclusive.
+    pub option: i32,
+    /// Whether a collective waits for its peers itself.
+    pub meet: i32,
+}
+
+/// One kernel. A number is the size of an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kernel {
+    Copy,
+    CopyStrided(usize),
+    Store(usize),
+    PutSignal,
+    Atomic(usize),
+    Wait,
+    Barrier,
+    Broadcast,
+    Collect,
+    Fcollect,
+    Alltoall,
+    Alltoalls(usize),
+    Reduce(ReduceOp, &'static str),
+    Scan(&'static str),
+}
+
+/// The sizes of the elements that strided kernels move.
+pub(super) const WORDS: [usize; 5] = [1, 2, 4, 8, 16];
+
+const TYPES: [(Class, u8, &str); 14] = [
+    (Class::Signed, 1, "signed char"),
+    (Class::Signed, 2, "short"),
+    (Class::Signed, 4, "int"),
+    (Class::Signed, 8, "long"),
+    (Class::Unsigned, 1, "unsigned char"),
+    (Class::Unsigned, 2, "unsigned short"),
+    (Class::Unsigned, 4, "unsigned"),
+    (Class::Unsigned, 8, "unsigned long"),
+    (Class::Float, 2, "Half"),
+    (Class::Float, 4, "float"),
+    (Class::Float, 8, "double"),
+    (Class::BFloat, 2, "BFloat16"),
+    (Class::Complex, 8, "Complex<float>"),
+    (Class::Complex, 16, "Complex<double>"),
+];
+
+/// The C++ type in which a GPU does `operation`, if it can.
+pub(super) fn element_type(Operation { op, class, size }: Operation) -> Option<&'static str> {
+    let class = match (op, class) {
+        (ReduceOp::Min | ReduceOp::Max, Class::Complex) => return None,
+        (ReduceOp::Min | ReduceOp::Max, class) => class,
+        // The bits are the same, and unsigned arithmetic may wrap around.
+        (_, Class::Signed | Class::Unsigned) => Class::Unsigned,
+        (ReduceOp::Sum | ReduceOp::Prod, class) => class,
+        _ => return None,
+    };
+    TYPES.iter().find(|row| (row.0, row.1) == (class, size)).map(|row| row.2)
+}
+
+impl Kernel {
+    fn all() -> Vec<Self> {
+        use Kernel::*;
+        use ReduceOp::*;
+        let mut all = vec![Copy, PutSignal, Wait, Barrier, Broadcast, Collect, Fcollect, Alltoall];
+        all.extend([Width::W32, Width::W64].map(|width| Atomic(width as usize)));
+        all.extend([1, 2, 4, 8].map(Store));
+        all.extend(WORDS.into_iter().flat_map(|size| [CopyStrided(size), Alltoalls(size)]));
+        for (op, (class, size, name)) in
+            [And, Or, Xor, Max, Min, Sum, Prod].iter().flat_map(|&op| TYPES.map(|t| (op, t)))
+        {
+            if element_type(Operation { op, class, size }) == Some(name) {
+                all.push(Reduce(op, name));
+                all.extend((op == Sum).then_some(Scan(name)));
+            }
+        }
+        all
+    }
+
+    /// What profilers show, such as `oxshmem_reduce_sum_float`.
+    fn name(self) -> String {
+        let text = format!("oxshmem {self:?}").to_lowercase();
+        text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    }
+
+    fn body(self) -> String {
+        let buffers = |element: &str| format!("({element} *)a.dest, (const {element} *)a.source");
+        let strided = |size| buffers(&format!("Word<{size}>")) + ", a.dest_stride, a.source_stride";
+        let gather = |name| format!("stream::{name}(a.team, a.dest, a.source, a.count, a.meet)");
+        match self {
+            Self::Copy => "stream::copy(a.dest, a.source, a.count)".into(),
+            Self::CopyStrided(size) => format!("stream::copy_strided({}, a.length, a.count)", strided(size)),
+            Self::Store(size) => format!("store((Word<{size}> *)a.word, Word<{size}>(a.value))"),
+            Self::PutSignal => "put_signal_kernel(a)".into(),
+            Self::Atomic(size) => format!("atomic_kernel<Word<{size}>>(a)"),
+            Self::Wait => "shmem_signal_wait_until(a.team.ctx, (unsigned long *)a.word, a.option, a.value)".into(),
+            Self::Barrier => "stream::barrier(a.team)".into(),
+            Self::Broadcast => "stream::broadcast(a.team, a.dest, a.source, a.count, a.option, a.meet)".into(),
+            Self::Collect => gather("collect"),
+            Self::Fcollect => gather("fcollect"),
+            Self::Alltoall => gather("alltoall"),
+            Self::Alltoalls(size) => format!("stream::alltoalls(a.team, {}, a.count, a.meet)", strided(size)),
+            Self::Reduce(op, element) => {
+                format!("stream::reduce<{op:?}>(a.team, {}, a.count, a.meet)", buffers(element))
+            }
+            Self::Scan(element) => format!("stream::scan(a.team, {}, a.count, a.option, a.meet)", buffers(element)),
+        }
+    }
+}
+
+fn source() -> String {
+    use AtomicOp::*;
+    let mut text = String::new();
+    for op in [Fetch, Set, Swap, CompareSwap, Add, And, Or] {
+        writeln!(text, "#define OP_{op:?} {}", op as u8).unwrap();
+    }
+    text += include_str!("kernels.cu");
+    writeln!(text, "static_assert(sizeof(Arguments) == {});", size_of::<Arguments>()).unwrap();
+    for kernel in Kernel::all() {
+        let (name, body) = (kernel.name(), kernel.body());
+        let declaration = "extern \"C\" __global__ void __launch_bounds__(stream::max_threads)";
+        writeln!(text, "{declaration} {name}(const Arguments a) {{ {body}; }}").unwrap();
+    }
+    text
+}
+
+/// Compiles `text`, which may include the device header, or finds it in the user's cache; and loads it.
+pub(super) fn build(context: Context, name: &str, text: &str) -> gpu::Result<Module> {
+    let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache =
+        folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache"))).map(|all| all.join("oxshmem"));
+    let device = context.device();
+    let image =
+        Compiler::load(device.driver().vendor())?.build(program(name, text), &device.arch()?, cache.as_deref())?;
+    // SAFETY: it is the compiler's whole output.
+    unsafe { Module::load(context, &image) }
+}
+
+fn program<'a>(name: &'a str, text: &'a str) -> Source<'a> {
+    Source { name, text, headers: oxshmem_device::HEADERS, options: &["-std=c++17"] }
+}
+
+/// Waiting blocks hold their multiprocessors, and must leave room for those that they wait for. They do, as long as no
+/// PE has collectives of more teams than this running.
+const TEAMS_AT_ONCE: usize = 4;
+
+/// The kernels, loaded.
+pub(super) struct Kernels {
+    /// Each with the most blocks that it may have when it waits for its peers.
+    functions: HashMap<Kernel, (Function, u32)>,
+    multiprocessors: u32,
+    _module: Module,
+}
+
+impl Kernels {
+    /// `sharers` PEs' kernels must fit on the GPU at once.
+    pub fn load(context: Context, sharers: usize) -> gpu::Result<Self> {
+        let module = build(context, "kernels.cu", &source())?;
+        let multiprocessors = context.device().multiprocessors()?;
+        let (_, most_threads) = oxshmem_device::launch_shape(usize::MAX >> 1, 1);
+        let load = |kernel: Kernel| {
+            let function = module.function(&CString::new(kernel.name()).expect("letters and digits"))?;
+            // SAFETY: the module is loaded.
+            let each = unsafe { function.blocks_per_multiprocessor(context, Shape::linear(1, most_threads)) }?;
+            Ok((kernel, (function, (each * multiprocessors / (sharers * TEAMS_AT_ONCE)).max(1) as u32)))
+        };
+        let functions = Kernel::all().into_iter().map(load).collect::<gpu::Result<_>>()?;
+        Ok(Self { functions, multiprocessors: multiprocessors as u32, _module: module })
+    }
+
+    /// Queues `kernel`, in a shape that suits writing `bytes`.
+    ///
+    /// # Safety
+    /// The addresses that it uses are valid on the GPU until it is complete.
+    pub unsafe fn launch(
+        &self,
+        stream: Stream,
+        kernel: Kernel,
+        bytes: usize,
+        mut arguments: Arguments,
+    ) -> gpu::Result<()> {
+        let (function, most_waiting) = self.functions[&kernel];
+        let (blocks, threads) = match kernel {
+            Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait => (1, 1),
+            Kernel::PutSignal => oxshmem_device::launch_shape(bytes, 1),
+            _ if arguments.meet != 0 => oxshmem_device::launch_shape(bytes, most_waiting),
+            _ => oxshmem_device::launch_shape(bytes, self.multiprocessors),
+        };
+        // SAFETY: the module is loaded, that is the kernel's one parameter, and the caller vouches for its addresses.
+        unsafe { function.launch(stream, Shape::linear(blocks, threads), [(&raw mut arguments).cast()].as_mut_ptr()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oxshmem_sys::gpu::Vendor;
+
+    use super::*;
+
+    fn compiles(vendor: Vendor, arch: &str, package: &str) {
+        // In a process of its own, since the two compilers can need different versions of libstdc++.
+        crate::testing::Job::new(1).timeout(std::time::Duration::from_secs(300)).run(|| {
+            let Ok(compiler) = Compiler::load(vendor) else { return crate::testing::skip("the GPU kernels", package) };
+            let image =
+                compiler.build(program("kernels.cu", &source()), arch, None).unwrap_or_else(|log| panic!("{log}"));
+            let image = String::from_utf8_lossy(&image);
+            Kernel::all().iter().for_each(|kernel| assert!(image.contains(&kernel.name()), "{kernel:?}"));
+        });
+    }
+
+    #[test]
+    fn the_kernels_compile_with_nvrtc() {
+        compiles(Vendor::Nvidia, "sm_90", "NVRTC (PyPI: nvidia-cuda-nvrtc)");
+    }
+
+    #[test]
+    fn the_kernels_compile_with_hiprtc() {
+        compiles(Vendor::Amd, "gfx942", "hiprtc (conda-forge: hip-runtime-amd)");
+    }
+}

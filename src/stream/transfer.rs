@@ -1,0 +1,246 @@
+//! Puts, gets, signals and waits on a stream. Each is complete, at its target too, before the stream's next work starts.
+
+use bytemuck::Pod;
+use oxshmem_sys::gpu::{MemoryKind, MemoryOp, Stream};
+
+use super::kernels::{Arguments, Kernel, WORDS};
+use super::{Direction, Gpu};
+use crate::ctx::{Cmp, Context, SignalOp};
+use crate::error::{Error, Result};
+use crate::mem::{Atomic, Strides};
+use crate::segment::Operand;
+
+/// Up to this size, one block copies the data and sets the signal sooner than two kernels would.
+const ONE_BLOCK: usize = 64 << 10;
+
+impl Gpu {
+    /// Queues a copy of `len` bytes from `source`, in any memory, to the symmetric `dest` on `pe` of `context`.
+    ///
+    /// # Safety
+    /// `source` is readable until the copy is complete.
+    pub unsafe fn put(
+        &self,
+        stream: Stream,
+        context: &Context,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+    ) -> Result<()> {
+        let dest = self.locate(context, Operand::dest(dest, len), 1, pe)?;
+        // SAFETY: the caller's, and `dest` is checked.
+        unsafe { self.copy(stream, Direction::ToGpu, dest, source as usize, len) }
+    }
+
+    /// Queues a copy of `len` bytes from the symmetric `source` on `pe` of `context` to `dest`, in any memory.
+    ///
+    /// # Safety
+    /// `dest` is writable until the copy is complete.
+    pub unsafe fn get(
+        &self,
+        stream: Stream,
+        context: &Context,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        pe: usize,
+    ) -> Result<()> {
+        let source = self.locate(context, Operand::source(source, len), 1, pe)?;
+        // SAFETY: the caller's, and `source` is checked.
+        unsafe { self.copy(stream, Direction::FromGpu, source, dest as usize, len) }
+    }
+
+    /// Queues a store of `value`, which has 1, 2, 4 or 8 bytes, to the symmetric `dest` on `pe` of `context`.
+    pub fn p<T: Pod>(&self, stream: Stream, context: &Context, dest: *mut T, value: T, pe: usize) -> Result<()> {
+        let size = const {
+            assert!(matches!(size_of::<T>(), 1 | 2 | 4 | 8));
+            size_of::<T>()
+        };
+        let word = self.locate(context, Operand::dest(dest.cast(), size), size, pe)?;
+        // GPUs and their hosts are little-endian.
+        let mut bytes = [0; 8];
+        bytes[..size].copy_from_slice(bytemuck::bytes_of(&value));
+        let arguments = Arguments { word, value: u64::from_le_bytes(bytes), ..Default::default() };
+        // SAFETY: the word is checked.
+        unsafe { self.launch(stream, Kernel::Store(size), 0, arguments) }
+    }
+
+    /// Queues a strided put or get. The symmetric side is on `pe` of `context`, and the other is GPU memory.
+    ///
+    /// # Safety
+    /// Every block of the other side is valid until the copy is complete.
+    pub unsafe fn strided(
+        &self,
+        stream: Stream,
+        context: &Context,
+        direction: Direction,
+        (dest, source): (*mut u8, *const u8),
+        strides: &Strides,
+        pe: usize,
+    ) -> Result<()> {
+        let (symmetric, buffer) = direction.order(dest, source.cast_mut());
+        let (operand, stride, name) = match direction {
+            Direction::ToGpu => (Operand::dest(symmetric, 0), strides.dest, "source"),
+            Direction::FromGpu => (Operand::source(symmetric, 0), strides.source, "dest"),
+        };
+        let span = strides.span(stride)?;
+        let first = self.locate(context, operand.spanning(&span), 1, pe)?.wrapping_add_signed(-span.start);
+        if strides.is_empty() {
+            return Ok(());
+        }
+        if !self.is_on_device(buffer as usize)? {
+            return Err(Error::Invalid(format!(
+                "{name} {buffer:p} of a strided transfer on a stream is not GPU memory"
+            )));
+        }
+        // SAFETY: the caller's, and the symmetric side is checked.
+        unsafe { self.copy_strided(stream, direction.order(first, buffer as usize), strides) }
+    }
+
+    /// Queues a put, and then an update of the symmetric signal on the same PE.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    pub unsafe fn put_signal(
+        &self,
+        stream: Stream,
+        context: &Context,
+        (dest, source, len): (*mut u8, *const u8, usize),
+        (signal, update): (*mut u64, SignalOp),
+        pe: usize,
+    ) -> Result<()> {
+        let word = self.locate_signal(context, signal, pe)?;
+        let (dest, source) = (self.locate(context, Operand::dest(dest, len), 1, pe)?, source as usize);
+        // SAFETY: the caller's, and both symmetric addresses are checked.
+        unsafe {
+            if (1..=ONE_BLOCK).contains(&len) && self.is_on_device(source)? {
+                let arguments = Arguments { dest, source, count: len, ..on_word(word, update.into()) };
+                return self.launch(stream, Kernel::PutSignal, len, arguments);
+            }
+            self.copy(stream, Direction::ToGpu, dest, source, len)?;
+            self.update_signal(stream, word, update)
+        }
+    }
+
+    /// Queues an update of the symmetric `signal` on `pe` of `context`.
+    pub fn signal(
+        &self,
+        stream: Stream,
+        context: &Context,
+        signal: *mut u64,
+        update: SignalOp,
+        pe: usize,
+    ) -> Result<()> {
+        let word = self.locate_signal(context, signal, pe)?;
+        // SAFETY: it is checked.
+        unsafe { self.update_signal(stream, word, update) }
+    }
+
+    /// Holds the stream until this PE's symmetric `signal` compares as wanted with `value`.
+    pub fn wait_until(&self, stream: Stream, signal: *const u64, cmp: Cmp, value: u64) -> Result<()> {
+        self.check(Operand::source(signal.cast(), 8).named("sig_addr"), 8)?;
+        let word = signal as usize;
+        // SAFETY: the word is checked.
+        unsafe {
+            if let Some(wait) = as_memory_op(cmp, value).filter(|_| !self.sharing.overlap) {
+                return self.explain(stream.memory_ops([(word, wait)]));
+            }
+            let team = oxshmem_device::Team { ctx: self.own_context(), work: 0 };
+            // The `SHMEM_CMP_` constants are in the order of `Cmp`, from 1.
+            self.launch(
+                stream,
+                Kernel::Wait,
+                0,
+                Arguments { team, word, value, option: cmp as i32 + 1, ..Default::default() },
+            )
+        }
+    }
+
+    /// Where a kernel of this PE finds `pe`'s copy of the symmetric `address`.
+    pub fn ptr(&self, context: &Context, address: *const u8, pe: usize) -> Result<*mut u8> {
+        self.locate(context, Operand::source(address, 1), 1, pe).map(|address| address as *mut u8)
+    }
+
+    /// Checks `operand`, and finds it on `pe`. An empty one may be anywhere, and is returned as it is.
+    fn locate(&self, context: &Context, operand: Operand, align: usize, pe: usize) -> Result<usize> {
+        let pe = context.world_pe(pe)?;
+        self.check(operand, align)?;
+        if operand.len == 0 { Ok(operand.address) } else { self.segment.translate(operand.address, pe) }
+    }
+
+    fn locate_signal(&self, context: &Context, signal: *mut u64, pe: usize) -> Result<usize> {
+        self.locate(context, Operand::dest(signal.cast(), 8).named("sig_addr"), 8, pe)
+    }
+
+    pub(super) fn is_on_device(&self, address: usize) -> Result<bool> {
+        Ok(self.segment.holds(address) || self.explain(self.context.memory_kind(address))? == MemoryKind::Device)
+    }
+
+    unsafe fn copy(&self, stream: Stream, direction: Direction, gpu: usize, buffer: usize, len: usize) -> Result<()> {
+        let (dest, source) = direction.order(gpu, buffer);
+        // SAFETY: the caller's.
+        unsafe {
+            match len {
+                0 => Ok(()),
+                _ if self.is_on_device(buffer)? => {
+                    self.launch(stream, Kernel::Copy, len, Arguments { dest, source, count: len, ..Default::default() })
+                }
+                _ => self.explain(stream.copy(dest, source, len)),
+            }
+        }
+    }
+
+    /// Both sides are addresses that a kernel can use.
+    pub(super) unsafe fn copy_strided(
+        &self,
+        stream: Stream,
+        (dest, source): (usize, usize),
+        strides: &Strides,
+    ) -> Result<()> {
+        let all = dest | source | strides.dest as usize | strides.source as usize | strides.block;
+        let size = WORDS.into_iter().rfind(|&size| all.is_multiple_of(size)).expect("all are multiples of 1");
+        let arguments = Arguments {
+            dest,
+            source,
+            dest_stride: strides.dest / size as isize,
+            source_stride: strides.source / size as isize,
+            length: strides.block / size,
+            count: strides.count,
+            ..Default::default()
+        };
+        // SAFETY: the caller's.
+        unsafe {
+            self.launch(stream, Kernel::CopyStrided(size), strides.block.saturating_mul(strides.count), arguments)
+        }
+    }
+
+    unsafe fn update_signal(&self, stream: Stream, word: usize, update: SignalOp) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            match update {
+                SignalOp::Set(value) if !self.sharing.overlap => {
+                    self.explain(stream.memory_ops([(word, MemoryOp::Write(value))]))
+                }
+                _ => self.launch(stream, Kernel::Atomic(8), 0, on_word(word, update.into())),
+            }
+        }
+    }
+}
+
+/// The arguments of a kernel that applies `atomic` to `word`.
+pub(super) fn on_word(word: usize, atomic: Atomic) -> Arguments {
+    Arguments { word, value: atomic.operand, compare: atomic.compare, option: atomic.op as i32, ..Default::default() }
+}
+
+/// The wait that a stream can do by itself, if there is one. A stream's "at least" is a signed difference, which agrees
+/// with the comparison for signals below 2^63.
+fn as_memory_op(cmp: Cmp, value: u64) -> Option<MemoryOp> {
+    match (cmp, value) {
+        (Cmp::Eq, _) | (Cmp::Le, 0) => Some(MemoryOp::WaitEqual(value)),
+        (Cmp::Lt, 1) => Some(MemoryOp::WaitEqual(0)),
+        (Cmp::Ne | Cmp::Gt, 0) | (Cmp::Ge, 1) => Some(MemoryOp::WaitAnyBit(!0)),
+        (Cmp::Ge, 2..0x8000_0000_0000_0000) => Some(MemoryOp::WaitAtLeast(value)),
+        (Cmp::Gt, ..0x7fff_ffff_ffff_ffff) => Some(MemoryOp::WaitAtLeast(value + 1)),
+        _ => None,
+    }
+}
