@@ -11,6 +11,7 @@
 mod atomic;
 mod coll;
 mod ctx;
+mod gpu;
 mod lock;
 mod long_double;
 mod memory;
@@ -21,6 +22,7 @@ mod routines;
 mod setup;
 mod signal;
 mod start;
+mod stream;
 mod team;
 mod wait;
 

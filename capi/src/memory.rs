@@ -11,12 +11,12 @@ use crate::setup::{library, library_unless_gone};
 use crate::team::TeamHandle;
 
 /// C programs do pass unequal sizes, so the request is not exact.
-fn request(size: usize) -> Request {
+pub fn request(size: usize) -> Request {
     Request { size, align: 1, zeroed: false, exact: false }
 }
 
 /// Running out of memory is the one failure that the program hears of.
-fn pointer(at: Routine, result: Result<*mut u8, Error>) -> *mut c_void {
+pub fn pointer(at: Routine, result: Result<*mut u8, Error>) -> *mut c_void {
     match result {
         Err(Error::OutOfMemory { .. }) => ptr::null_mut(),
         result => at.check(result).cast(),
@@ -76,6 +76,9 @@ pub fn addr_accessible(at: Routine, address: *const c_void, pe: c_int) -> c_int 
 
 pub unsafe fn ptr(at: Routine, team: TeamHandle, address: *const c_void, pe: c_int) -> *mut c_void {
     // SAFETY: the standard's.
-    let mapped = unsafe { team.get(at) }.and_then(|team| team.context().ptr(address.cast(), 1, pe as usize));
+    let mapped = unsafe { team.get(at) }.and_then(|team| {
+        let on_gpu = || library(at).runtime.started_gpu()?.ptr(team.context(), address.cast(), pe as usize).ok();
+        team.context().ptr(address.cast(), 1, pe as usize).or_else(on_gpu)
+    });
     mapped.map_or(ptr::null_mut(), <*mut u8>::cast)
 }

@@ -19,8 +19,17 @@ impl Routine {
     #[cold]
     #[inline(never)]
     pub fn fail(self, cause: impl Display) -> ! {
+        raw::fatal(&self.name(), &cause)
+    }
+
+    /// For a failure that the program hears of and may survive: prints its cause, and gives the standard's result.
+    pub fn report<T>(self, result: Result<T, Error>) -> c_int {
+        status(result.inspect_err(|cause| eprintln!("{}", raw::message(&self.name(), cause))).ok())
+    }
+
+    fn name(self) -> std::borrow::Cow<'static, str> {
         // SAFETY: it came from a static C string.
-        raw::fatal(&unsafe { CStr::from_ptr(self.0) }.to_string_lossy(), &cause)
+        unsafe { CStr::from_ptr(self.0) }.to_string_lossy()
     }
 
     /// The value, or the end of the job.

@@ -6,9 +6,12 @@
 
 use std::ffi::{c_char, c_int, c_long, c_void};
 
+use oxshmem::half::{bf16, f16};
 use oxshmem::num_complex::Complex;
+use oxshmem::raw::Collective::{Alltoall, Broadcast, Collect, Fcollect};
 use oxshmem::raw::Completion::{Blocking, NonBlocking};
-use oxshmem::raw::{Reducer, Scan};
+use oxshmem::raw::gpu::Direction::{FromGpu, ToGpu};
+use oxshmem::raw::{Reducer, Request, Scan};
 use oxshmem::{And, Max, Min, Or, Prod, SignalOp, Sum, Xor};
 
 use crate::coll::Active;
@@ -21,7 +24,7 @@ use crate::signal::{Payload, Signal};
 use crate::team::TeamHandle;
 use crate::wait::Ivars;
 use crate::wait::Values::{Each, Same};
-use crate::{atomic, coll, ctx, lock, memory, rma, setup, signal, start, team, wait};
+use crate::{atomic, coll, ctx, gpu, lock, memory, rma, setup, signal, start, stream, team, wait};
 
 include!(concat!(env!("OUT_DIR"), "/routines.rs"));
 
