@@ -2,6 +2,7 @@
 
 mod bench;
 mod cc;
+mod info;
 mod run;
 
 use std::ffi::OsString;
@@ -22,6 +23,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { name: "cc", alias: Some("oshcc"), about: "Compile and link a C program", main: cc::c },
     Subcommand { name: "c++", alias: Some("oshc++"), about: "Compile and link a C++ program", main: cc::cxx },
     Subcommand { name: "bench", alias: None, about: "Time the library on this machine", main: bench::main },
+    Subcommand { name: "info", alias: None, about: "Show the NUMA nodes, the GPUs and the routes", main: info::main },
 ];
 
 fn main() -> ExitCode {
@@ -49,6 +51,14 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
+}
+
+/// Ends a subcommand: with its status, or with its error printed.
+fn exit_code(name: &str, result: Result<ExitCode, Box<dyn std::error::Error>>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        eprintln!("oxshmem {name}: {error}");
+        ExitCode::FAILURE
+    })
 }
 
 fn usage() -> String {

@@ -1,5 +1,6 @@
 //! `oxshmem bench`: times the library through its safe Rust interface, and checks the data that it moved.
 
+mod copy;
 mod host;
 
 use std::ffi::OsString;
@@ -12,6 +13,8 @@ use oxshmem::Max;
 ///
 /// Started by itself, this launches 2 PEs on this machine. For any other job, start it under a launcher:
 /// oshrun -np 16 oxshmem bench
+///
+/// `oxshmem bench copy` times copies between host and GPU memory instead.
 #[derive(Parser)]
 #[command(name = "oxshmem bench", bin_name = "oxshmem bench", no_binary_name = true, verbatim_doc_comment)]
 struct Options {
@@ -26,12 +29,12 @@ struct Options {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    if arguments.first().is_some_and(|word| word == "copy") {
+        return copy::main(&arguments[1..]);
+    }
     let options =
         Options::parse_from(arguments.iter().map(|word| if word == "-np" { "--np".into() } else { word.clone() }));
-    run(&options, arguments).unwrap_or_else(|error| {
-        eprintln!("oxshmem bench: {error}");
-        ExitCode::FAILURE
-    })
+    crate::exit_code("bench", run(&options, arguments))
 }
 
 fn run(options: &Options, arguments: Vec<OsString>) -> Result<ExitCode, Box<dyn std::error::Error>> {
