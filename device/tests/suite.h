@@ -30,7 +30,7 @@ template <class Machine> int run_suite(Machine &machine, Env env, oxshmem::Exten
         machine.barrier();
         for (env.step = 0; env.step < test.launches; env.step++) {
             machine.run(test.kernel, test.blocks, shape, env, test.name);
-            machine.barrier();
+            if (!MEETS_BY_ITSELF(env.step)) machine.barrier();
         }
         const Report report = machine.report(env);
         ran++;

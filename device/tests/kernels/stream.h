@@ -5,6 +5,9 @@ namespace tests {
 
 inline constexpr int stream_kinds = 9, stream_cases = 4 * stream_kinds;
 
+// Whether a launch runs a collective that must be complete on this PE when its kernel ends, with no help from the host.
+#define MEETS_BY_ITSELF(step) ((step) % 3 == 1 && (step) / 3 / stream_kinds % 2 && (step) / 3 % stream_kinds < 7)
+
 // Without `meet` the barriers that the host holds between launches are the ones that the kernel relies on.
 TEST(grids_run_every_collective_whether_or_not_they_may_wait) {
     namespace stream = oxshmem::stream;
