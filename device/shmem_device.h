@@ -11,11 +11,11 @@
 #ifndef OXSHMEM_DEVICE_H
 #define OXSHMEM_DEVICE_H
 
-#include "shmem_device/api_atomics.h"
-#include "shmem_device/api_collectives.h"
-#include "shmem_device/api_ordering.h"
-#include "shmem_device/api_queries.h"
-#include "shmem_device/api_transfers.h"
-#include "shmem_device/api_waits.h"
+#include <shmem_device/api_atomics.h>
+#include <shmem_device/api_collectives.h>
+#include <shmem_device/api_ordering.h>
+#include <shmem_device/api_queries.h>
+#include <shmem_device/api_transfers.h>
+#include <shmem_device/api_waits.h>
 
 #endif

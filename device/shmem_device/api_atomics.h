@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_API_ATOMICS_H
 #define OXSHMEM_DEVICE_API_ATOMICS_H
 
-#include "api_names.h"
-#include "atomics.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/atomics.h>
 
 // A fetching routine and its _nbi form, which leaves out the ordering. The trailing arguments are its parameters.
 #define OXSHMEM_FETCHING(HEAD, T, As, name, operation, ...)                                                            \

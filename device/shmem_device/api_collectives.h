@@ -2,9 +2,9 @@
 #ifndef OXSHMEM_DEVICE_API_COLLECTIVES_H
 #define OXSHMEM_DEVICE_API_COLLECTIVES_H
 
-#include "api_names.h"
-#include "gather.h"
-#include "reduce.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/gather.h>
+#include <shmem_device/reduce.h>
 
 // `parameters` and `arguments` are what follows dest and source, in parentheses.
 #define OXSHMEM_UNWRAP(...) __VA_ARGS__

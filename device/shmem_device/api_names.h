@@ -6,9 +6,9 @@
 #ifndef OXSHMEM_DEVICE_API_NAMES_H
 #define OXSHMEM_DEVICE_API_NAMES_H
 
-#include "check.h"
-#include "numbers.h"
-#include "types.h"
+#include <shmem_device/check.h>
+#include <shmem_device/numbers.h>
+#include <shmem_device/types.h>
 
 namespace oxshmem {
 template <bool> struct Only {};

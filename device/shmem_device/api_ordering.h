@@ -2,10 +2,10 @@
 #ifndef OXSHMEM_DEVICE_API_ORDERING_H
 #define OXSHMEM_DEVICE_API_ORDERING_H
 
-#include "api_names.h"
-#include "api_queries.h"
-#include "transfers.h"
-#include "work.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/api_queries.h>
+#include <shmem_device/transfers.h>
+#include <shmem_device/work.h>
 
 // Quiet needs the sequential fence: after two PEs each put and quiet, at least one's get must see the other's put.
 //

@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_API_QUERIES_H
 #define OXSHMEM_DEVICE_API_QUERIES_H
 
-#include "api_names.h"
-#include "route.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/route.h>
 
 // Both count in the context's team, like every PE number that goes with a context.
 OXSHMEM_DEVICE int shmem_my_pe(OXSHMEM_CTX) { return ctx.my_pe; }

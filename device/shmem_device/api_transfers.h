@@ -5,8 +5,8 @@
 #ifndef OXSHMEM_DEVICE_API_TRANSFERS_H
 #define OXSHMEM_DEVICE_API_TRANSFERS_H
 
-#include "api_names.h"
-#include "transfers.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/transfers.h>
 
 // M is the part of the name that follows the verb: "mem", a number of bits, or nothing.
 #define OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, NBI)                                                              \

@@ -2,9 +2,9 @@
 #ifndef OXSHMEM_DEVICE_API_WAITS_H
 #define OXSHMEM_DEVICE_API_WAITS_H
 
-#include "api_names.h"
-#include "atomics.h"
-#include "waits.h"
+#include <shmem_device/api_names.h>
+#include <shmem_device/atomics.h>
+#include <shmem_device/waits.h>
 
 #define OXSHMEM_WATCH_ONE oxshmem::watch(OXSHMEM_CALL, ivar, cmp, cmp_value, scope)
 #define OXSHMEM_WATCH_SET(Operands) oxshmem::watch(OXSHMEM_CALL, ivars, nelems, status, cmp, Operands{operand}, scope)

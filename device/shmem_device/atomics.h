@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_ATOMICS_H
 #define OXSHMEM_DEVICE_ATOMICS_H
 
-#include "numbers.h"
-#include "route.h"
+#include <shmem_device/numbers.h>
+#include <shmem_device/route.h>
 
 namespace oxshmem {
 

@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_CHECK_H
 #define OXSHMEM_DEVICE_CHECK_H
 
-#include "platform.h"
-#include "records.h"
+#include <shmem_device/platform.h>
+#include <shmem_device/records.h>
 
 namespace oxshmem {
 

@@ -2,7 +2,7 @@
 #ifndef OXSHMEM_DEVICE_COPY_H
 #define OXSHMEM_DEVICE_COPY_H
 
-#include "group.h"
+#include <shmem_device/group.h>
 
 namespace oxshmem {
 

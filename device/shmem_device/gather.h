@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_GATHER_H
 #define OXSHMEM_DEVICE_GATHER_H
 
-#include "copy.h"
-#include "packets.h"
+#include <shmem_device/copy.h>
+#include <shmem_device/packets.h>
 
 namespace oxshmem {
 

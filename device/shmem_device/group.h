@@ -2,7 +2,7 @@
 #ifndef OXSHMEM_DEVICE_GROUP_H
 #define OXSHMEM_DEVICE_GROUP_H
 
-#include "platform.h"
+#include <shmem_device/platform.h>
 
 namespace oxshmem {
 

@@ -2,7 +2,7 @@
 #ifndef OXSHMEM_DEVICE_NUMBERS_H
 #define OXSHMEM_DEVICE_NUMBERS_H
 
-#include "platform.h"
+#include <shmem_device/platform.h>
 
 struct __half;
 struct __nv_bfloat16;

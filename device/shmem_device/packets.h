@@ -5,7 +5,7 @@
 #ifndef OXSHMEM_DEVICE_PACKETS_H
 #define OXSHMEM_DEVICE_PACKETS_H
 
-#include "work.h"
+#include <shmem_device/work.h>
 
 namespace oxshmem {
 

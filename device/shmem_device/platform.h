@@ -10,14 +10,14 @@
 #ifndef OXSHMEM_DEVICE_PLATFORM_H
 #define OXSHMEM_DEVICE_PLATFORM_H
 
-#include "base.h"
+#include <shmem_device/base.h>
 
 #if defined(__HIP__)
-#include "platform_hip.h"
+#include <shmem_device/platform_hip.h>
 #elif defined(__CUDACC__)
-#include "platform_cuda.h"
+#include <shmem_device/platform_cuda.h>
 #else
-#include "platform_threads.h"
+#include <shmem_device/platform_threads.h>
 #endif
 
 namespace oxshmem {

@@ -7,7 +7,7 @@
 #define OXSHMEM_UNROLL _Pragma("unroll")
 #define OXSHMEM_NO_UNROLL _Pragma("unroll 1")
 
-#include "platform_builtin.h"
+#include <shmem_device/platform_builtin.h>
 
 namespace oxshmem {
 

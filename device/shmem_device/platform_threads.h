@@ -16,7 +16,7 @@
 #define OXSHMEM_UNROLL
 #define OXSHMEM_NO_UNROLL
 
-#include "platform_builtin.h"
+#include <shmem_device/platform_builtin.h>
 
 namespace oxshmem {
 namespace threads {

@@ -5,9 +5,9 @@
 #ifndef OXSHMEM_DEVICE_REDUCE_H
 #define OXSHMEM_DEVICE_REDUCE_H
 
-#include "copy.h"
-#include "numbers.h"
-#include "packets.h"
+#include <shmem_device/copy.h>
+#include <shmem_device/numbers.h>
+#include <shmem_device/packets.h>
 
 namespace oxshmem {
 

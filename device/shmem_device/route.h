@@ -2,7 +2,7 @@
 #ifndef OXSHMEM_DEVICE_ROUTE_H
 #define OXSHMEM_DEVICE_ROUTE_H
 
-#include "check.h"
+#include <shmem_device/check.h>
 
 namespace oxshmem {
 

@@ -5,8 +5,8 @@
 #ifndef OXSHMEM_DEVICE_STREAM_H
 #define OXSHMEM_DEVICE_STREAM_H
 
-#include "gather.h"
-#include "reduce.h"
+#include <shmem_device/gather.h>
+#include <shmem_device/reduce.h>
 
 namespace oxshmem {
 

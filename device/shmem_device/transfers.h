@@ -3,8 +3,8 @@
 #ifndef OXSHMEM_DEVICE_TRANSFERS_H
 #define OXSHMEM_DEVICE_TRANSFERS_H
 
-#include "atomics.h"
-#include "copy.h"
+#include <shmem_device/atomics.h>
+#include <shmem_device/copy.h>
 
 namespace oxshmem {
 

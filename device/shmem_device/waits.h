@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_WAITS_H
 #define OXSHMEM_DEVICE_WAITS_H
 
-#include "check.h"
-#include "group.h"
+#include <shmem_device/check.h>
+#include <shmem_device/group.h>
 
 namespace oxshmem {
 

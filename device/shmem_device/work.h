@@ -2,8 +2,8 @@
 #ifndef OXSHMEM_DEVICE_WORK_H
 #define OXSHMEM_DEVICE_WORK_H
 
-#include "group.h"
-#include "route.h"
+#include <shmem_device/group.h>
+#include <shmem_device/route.h>
 
 namespace oxshmem {
 
