@@ -75,6 +75,20 @@ static void fork_a_child(void)
     zeroed--;
 }
 
+/* PE 0 runs another executable than the rest, so they have only the heap in common. */
+static void among_strangers(void)
+{
+    long *word = shmem_calloc(1, sizeof *word);
+    for (int pe = 0; pe < shmem_n_pes(); pe++) {
+        int is_alike = (pe == 0) == (me == 0);
+        CHECK(shmem_pe_accessible(pe) == is_alike && shmem_addr_accessible(&zeroed, pe) == is_alike);
+        CHECK(shmem_addr_accessible(word, pe));
+        shmem_long_atomic_inc(word, pe);
+    }
+    shmem_barrier_all();
+    CHECK(*word == shmem_n_pes());
+}
+
 static volatile long counted;
 static void *count(void *unused)
 {
@@ -99,6 +113,10 @@ int main(int argc, char **argv)
         CHECK(pthread_create(&thread, NULL, count, NULL) == 0);
         start();
         CHECK(pthread_join(thread, NULL) == 0 && counted == 20000000);
+    } else if (strcmp(argv[1], "strangers") == 0) {
+        start();
+        among_strangers();
+        return 0;
     } else {
         start();
     }

@@ -27,6 +27,11 @@ pub fn routes(n_pes: usize) -> impl Iterator<Item = Vec<String>> {
     })
 }
 
+/// The first of them, which leave out libfabric: it is slow to start, and some tests start many jobs.
+pub fn quick_routes(n_pes: usize) -> impl Iterator<Item = Vec<String>> {
+    routes(n_pes).take(3)
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -149,7 +154,17 @@ impl Built {
 
     #[track_caller]
     pub fn passes_on_every_route(&self, n_pes: usize, arguments: &[&str]) {
-        for route in routes(n_pes) {
+        self.passes_on(routes(n_pes), n_pes, arguments);
+    }
+
+    #[track_caller]
+    pub fn passes_on_quick_routes(&self, n_pes: usize, arguments: &[&str]) {
+        self.passes_on(quick_routes(n_pes), n_pes, arguments);
+    }
+
+    #[track_caller]
+    fn passes_on(&self, routes: impl Iterator<Item = Vec<String>>, n_pes: usize, arguments: &[&str]) {
+        for route in routes {
             succeed(self.job(n_pes, &route).args(arguments));
         }
     }

@@ -12,7 +12,7 @@ fn statics_and_constants_are_reached_in_every_kind_of_executable() {
         &["-fno-pie", "-no-pie", STATIC],
     ];
     for kind in kinds {
-        Built::c(&[&["statics.c"], kind].concat()).passes_on_every_route(3, &["plain"]);
+        Built::c(&[&["statics.c"], kind].concat()).passes_on_quick_routes(3, &["plain"]);
     }
     let program = Built::c(&["statics.c", "-static"]);
     for route in routes(3) {
@@ -36,4 +36,10 @@ fn a_forked_child_has_private_statics_and_a_thread_started_before_init_loses_no_
 #[test]
 fn a_gibibyte_of_untouched_bss_is_neither_copied_nor_read() {
     Built::c(&["statics.c", "-DLARGE"]).passes(2, &["plain"]);
+}
+
+#[test]
+fn pes_that_run_different_executables_share_the_heap_but_not_statics() {
+    let [first, others] = ["-O1", "-O2"].map(|level| Built::c(&["statics.c", level]));
+    first.passes(1, &["strangers", ":", "-np", "2", others.as_str(), "strangers"]);
 }
