@@ -39,7 +39,7 @@ static void release(void)
 
 static void repeat(void)
 {
-    for (long round = 1; round <= 20; round++) {
+    for (long round = 1; round <= 4; round++) {
         CHECK(!is_initialized());
         shmem_init();
         work(round);

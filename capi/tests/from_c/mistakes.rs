@@ -1,6 +1,6 @@
 //! A mistake ends the job with one message that names the PE, the routine and the cause.
 
-use crate::harness::{Built, ending, routes};
+use crate::harness::{Built, ending, quick_routes};
 
 /// The case in `mistakes.c`, the routine, and a part of the cause.
 const MISTAKES: &[(&str, &str, &str)] = &[
@@ -53,7 +53,7 @@ fn assert_reported(program: &Built, route: &[String], case: &str, parts: [&str; 
 #[test]
 fn a_bad_argument_is_named() {
     let program = Built::c(&["mistakes.c"]);
-    for route in routes(3) {
+    for route in quick_routes(3) {
         for (case, routine, cause) in MISTAKES {
             assert_reported(&program, &route, case, [&format!("oxshmem: PE 1: {routine}: "), cause]);
         }

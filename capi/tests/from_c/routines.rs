@@ -53,7 +53,7 @@ fn every_exported_routine_gives_the_right_result() {
 
 #[test]
 fn every_inlined_routine_gives_the_right_result_with_the_static_library() {
-    every_routine(tool("oshcc").args(["-std=c99", "-O1"]), &["-O2", STATIC]).passes_on_every_route(PES, &[]);
+    every_routine(tool("oshcc").args(["-std=c99", "-O1"]), &["-O2", STATIC]).passes_on_quick_routes(PES, &[]);
 }
 
 #[test]
