@@ -95,8 +95,8 @@ pub enum Report {
 pub enum Order {
     /// Every PE is ready.
     Start,
-    /// Flush your output and end.
-    End,
+    /// Flush your output and exit with this status.
+    End(i32),
 }
 
 /// Sends one message.

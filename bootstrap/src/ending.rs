@@ -25,7 +25,7 @@ pub fn end_job(status: i32, message: Option<&str>) -> ! {
     let tree = tree::current();
     let link = if tree.is_some() { None } else { oshrun::link().ok().flatten() };
     if link.is_some_and(|link| link.report(&Report::End { status, message: message.clone() }).is_ok()) {
-        flush_then(move || exit_now(status));
+        end_this_pe(status);
     }
     flush_then(move || {
         if let Some(tree) = &tree {
@@ -40,8 +40,8 @@ pub fn end_job(status: i32, message: Option<&str>) -> ! {
 }
 
 /// Ends this PE because `oshrun`, which already knows the job's status, is ending the job.
-pub(crate) fn end_with_the_job() -> ! {
-    flush_then(|| exit_now(1))
+pub(crate) fn end_this_pe(status: i32) -> ! {
+    flush_then(move || exit_now(status))
 }
 
 /// Exits as all the other PEs are doing, so that the launcher has none to kill or to blame.

@@ -8,7 +8,7 @@ use std::{env, io};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::sys::stat::fstat;
 use oxshmem_sys::pmix;
-use oxshmem_sys::process::{Mpi, at_exit, mpi_state};
+use oxshmem_sys::process::{Mpi, at_exit, has_symbol, mpi_state};
 use socket2::Socket;
 
 use crate::error::{Error, Result};
@@ -39,6 +39,8 @@ pub(crate) trait Store: Send + Sync {
     /// Waits for every PE, and makes what they have put visible.
     fn fence(&self) -> io::Result<()>;
     fn get(&self, rank: usize, key: &str) -> io::Result<Vec<u8>>;
+    /// Called once the PEs can reach each other.
+    fn release(&self) {}
     /// Tells the launcher that this process's exit is orderly. With `for_all`, it speaks for an MPI library too.
     fn finalize(&self, for_all: bool);
 }
@@ -60,12 +62,29 @@ impl Store for pmix::Client {
         self.get(rank, key)
     }
 
+    fn release(&self) {
+        if leaves_pmix_early() {
+            self.finalize();
+        }
+    }
+
     fn finalize(&self, for_all: bool) {
-        self.finalize(for_all);
+        if for_all {
+            while self.finalize() {}
+        } else if !leaves_pmix_early() {
+            self.finalize();
+        }
     }
 }
 
-/// The store stays open until the process exits, since neither protocol can be entered twice.
+/// Open MPI 5's `MPI_Init` fails if it finds PMIx initialized, and Open MPI 4's if it finds it finalized.
+fn leaves_pmix_early() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    // The first is its launcher's mark, and the second, which version 4 lacks, finds it under `srun`.
+    *ANSWER.get_or_init(|| env::var_os("PRTE_LAUNCHED").is_some() || has_symbol(c"ompi_mpi_instance_null"))
+}
+
+/// Kept until the process exits, since most launchers cannot be joined twice.
 struct Session {
     store: Box<dyn Store>,
     pid: u32,
@@ -88,6 +107,15 @@ fn pmi_socket() -> Option<io::Result<Socket>> {
 
 /// `None` if no launcher started this process.
 pub(crate) fn join() -> Result<Option<Bootstrap>> {
+    try_to_join().map_err(|error| match error {
+        Error::Join { launcher, .. } if mpi_state() == Mpi::Finalized => {
+            Error::Join { launcher, cause: "MPI_Finalize has taken leave of it. Call shmem_init before that.".into() }
+        }
+        other => other,
+    })
+}
+
+fn try_to_join() -> Result<Option<Bootstrap>> {
     match SESSION.get() {
         Some(session) if session.pid != std::process::id() => return Ok(None),
         Some(_) => return Err(Error::Argument("this process has joined its launcher's job already".into())),
@@ -96,9 +124,6 @@ pub(crate) fn join() -> Result<Option<Bootstrap>> {
     let (launcher, opened) = match pmi_socket() {
         Some(Ok(socket)) => (PMI, open_pmi(socket)),
         _ if env::var_os("PMIX_RANK").is_some() => (PMIX, open_pmix()),
-        Some(Err(_)) if mpi_state() == Mpi::Finalized => {
-            (PMI, Err(io::Error::other("MPI_Finalize has closed its socket. Call shmem_init before that.")))
-        }
         Some(Err(error)) => (PMI, Err(io::Error::other(format!("a wrapper has closed the socket PMI_FD: {error}")))),
         None => match UNJOINABLE.iter().find(|(size, ..)| number(size).is_some_and(|size| size > 1)) {
             Some(&(size, launcher, advice)) => (launcher, Err(io::Error::other(format!("{size} is set. {advice}")))),
@@ -112,6 +137,9 @@ pub(crate) fn join() -> Result<Option<Bootstrap>> {
     let store = &*SESSION.get_or_init(|| session).store;
     at_exit(on_exit);
     let mut bootstrap = introduce(rank, size, &mut Exchange { launcher, store, rank, round: 0 })?;
+    store.release();
+    // No PE may begin MPI's exchanges while the server has yet to see another one leave.
+    bootstrap.barrier()?;
     bootstrap.foreign = true;
     set_inside(false);
     Ok(Some(bootstrap))
@@ -121,7 +149,7 @@ fn open_pmi(socket: Socket) -> io::Result<Option<(usize, usize, Session)>> {
     let place = number("PMI_RANK").zip(number("PMI_SIZE"));
     let (rank, size) = place.ok_or_else(|| io::Error::other("PMI_RANK or PMI_SIZE is missing"))?;
     let Some(claim) = claim(&fstat(&socket)?.st_ino.to_le_bytes()) else { return Ok(None) };
-    let store = Box::new(pmi1::Client::connect(socket)?);
+    let store = Box::new(pmi1::Client::connect(socket, rank)?);
     Ok(Some((rank, size, Session { store, pid: std::process::id(), _claim: claim })))
 }
 

@@ -85,8 +85,10 @@ impl Link {
 
     /// Ends this process if the launcher orders that instead, or has died.
     fn await_start(&self) {
-        if !matches!(control::receive(&self.socket), Ok(Order::Start)) {
-            ending::end_with_the_job();
+        match control::receive(&self.socket) {
+            Ok(Order::Start) => {}
+            Ok(Order::End(status)) => ending::end_this_pe(status),
+            Err(_) => ending::end_this_pe(1),
         }
     }
 

@@ -1,13 +1,15 @@
 //! A client of the PMI-1 wire protocol, which MPICH's `mpiexec`, `srun --mpi=pmi2` and Flux speak.
 
+use std::env;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::RawFd;
 
 use oxshmem_sys::descriptors::copy_inherited;
-use oxshmem_sys::process::{Mpi, mpi_state};
+use oxshmem_sys::process::{Mpi, has_symbol, mpi_state};
 use socket2::Socket;
 
 use crate::control::uninterrupted;
+use crate::ending;
 use crate::foreign::Store;
 use crate::proof::{from_hex, to_hex};
 use crate::wire::Outgoing;
@@ -29,9 +31,19 @@ pub(crate) fn socket(number: RawFd) -> io::Result<Socket> {
 }
 
 impl Client {
-    pub fn connect(socket: Socket) -> io::Result<Self> {
+    pub fn connect(socket: Socket, rank: usize) -> io::Result<Self> {
         let mut client = Self { socket, store: String::new(), value_limit: 0 };
-        client.ask("cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
+        // Slurm answers only the first init on a socket, whether that is MPICH's or this one.
+        let slurm = env::var_os("SLURM_STEP_NUM_TASKS").is_some() && env::var_os("MPI_LOCALRANKID").is_none();
+        if !(slurm && mpi_state() == Mpi::Running) {
+            client.ask("cmd=init pmi_version=1 pmi_subversion=1", "cmd")?;
+            if slurm && rank == 0 && has_symbol(c"PMPI_Init") {
+                ending::print(Some(
+                    "oxshmem: PE 0: warning: under srun --mpi=pmi2, an MPI_Init after shmem_init never returns. \
+                     Call it first, or use mpiexec.",
+                ));
+            }
+        }
         client.store = client.ask("cmd=get_my_kvsname", "kvsname")?;
         let limit: usize = client.ask("cmd=get_maxes", "vallen_max")?.parse().map_err(io::Error::other)?;
         // A request's whole line must also fit the 1,024 bytes of some servers.

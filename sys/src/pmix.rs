@@ -133,10 +133,10 @@ impl Client {
         })
     }
 
-    /// Gives up this client's share of the connection. With `for_all`, also an MPI library's.
-    pub fn finalize(&self, for_all: bool) {
+    /// Gives up one share of the connection: this client's, or after that an MPI library's. Returns whether there was one.
+    pub fn finalize(&self) -> bool {
         // SAFETY: both calls are defined in every state of the library.
-        while unsafe { (self.finalize)(ptr::null(), 0) == 0 && for_all && (self.initialized)() != 0 } {}
+        unsafe { (self.initialized)() != 0 && (self.finalize)(ptr::null(), 0) == 0 }
     }
 
     fn fetch<T>(&self, rank: u32, key: &CStr, kind: u16, read: impl FnOnce(&Data) -> T) -> io::Result<T> {

@@ -53,6 +53,12 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+/// Whether the program or one of its libraries exports `name`.
+pub fn has_symbol(name: &CStr) -> bool {
+    // SAFETY: the address is not used.
+    unsafe { Library::this().get::<*const u8>(name) }.is_ok()
+}
+
 /// How far an MPI library in this process has got.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mpi {

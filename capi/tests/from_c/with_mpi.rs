@@ -15,7 +15,7 @@ fn build(mpicc: &str, package: &str) -> Option<Built> {
 fn works_in_every_order(program: &Built, mpirun: &[&str]) {
     let job = |steps| {
         let mut command = Command::new("timeout");
-        command.arg("60").args(mpirun).args(["-n", "4", program.as_str(), steps]);
+        command.args(["-k", "5", "60"]).args(mpirun).args(["-n", "4", program.as_str(), steps]);
         command.env_remove("LD_LIBRARY_PATH").env("OXSHMEM_IFACE", "lo").env("OMPI_MCA_oob_tcp_if_include", "lo");
         command
     };

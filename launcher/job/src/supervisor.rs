@@ -167,7 +167,7 @@ impl Supervisor {
 
     fn on_report(&mut self, rank: usize, report: Option<Report>) {
         match report {
-            Some(Report::Ready) if self.ordered_end => self.links.order(&Order::End),
+            Some(Report::Ready) if self.ordered_end => self.order_end(),
             Some(Report::Ready) if self.roll.is_inside(rank) => self.conclude(unfinalized(rank), Others::EndNow),
             Some(Report::Ready) => {
                 self.roll.begin_start(rank);
@@ -216,7 +216,7 @@ impl Supervisor {
             Alarm::Vanished(rank) => self.conclude(unfinalized(rank), Others::EndNow),
             Alarm::OrderEnd => {
                 self.ordered_end = true;
-                self.links.order(&Order::End);
+                self.order_end();
                 self.after(LINGER, Alarm::Terminate);
                 self.after(GRACE, Alarm::Kill);
             }
@@ -225,6 +225,10 @@ impl Supervisor {
             Alarm::Terminate => self.pes.signal(Signal::SIGTERM),
             Alarm::Kill => self.pes.signal(Signal::SIGKILL),
         }
+    }
+
+    fn order_end(&self) {
+        self.links.order(&Order::End(self.outcome.as_ref().map_or(1, |outcome| outcome.status)));
     }
 
     /// Keeps the first cause, and sets about ending the other PEs.

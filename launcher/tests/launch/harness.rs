@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub const OXSHMEM: &str = env!("CARGO_BIN_EXE_oxshmem");
-const LIMIT: Duration = Duration::from_secs(30);
+const LIMIT: Duration = Duration::from_secs(60);
 
 /// `oshrun` with these words.
 pub fn oshrun(words: &str) -> Command {

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::Signal;
 
-use crate::harness::{Run, eventually, oshrun, pe, script};
+use crate::harness::{OXSHMEM, Run, eventually, oshrun, pe, script};
 
 #[test]
 fn lines_stay_whole_however_they_are_written() {
@@ -37,6 +37,17 @@ fn only_pe_0_reads_standard_input() {
     let mut job = oshrun("-np 3 -l cat").start();
     job.child.stdin.as_mut().unwrap().write_all(b"one\ntwo\n").unwrap();
     assert_eq!(job.finish().lines(), ["[PE 0] one", "[PE 0] two"]);
+}
+
+#[test]
+fn pe_0_reads_what_is_typed_at_the_controlling_terminal() {
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let device = nix::unistd::ttyname(&terminal.slave).unwrap();
+    let text = "exec setsid --ctty --wait \"$0\" run -np 2 -l cat < \"$1\"";
+    let job = Command::new("sh").args(["-c", text, OXSHMEM]).arg(device).start();
+    let mut keyboard = File::from(terminal.master);
+    keyboard.write_all(b"typed\n\x04").unwrap();
+    assert_eq!(job.finish().lines(), ["[PE 0] typed"]);
 }
 
 #[test]
