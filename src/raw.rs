@@ -4,7 +4,7 @@
 //! on: pass them to [`fatal`] with the name of the routine that the user called. A negative `int` from C may be
 //! sign-extended into a PE number; it is then reported as it was written.
 
-pub use oxshmem_bootstrap::{Bootstrap, end_job};
+pub use oxshmem_bootstrap::{Bootstrap, end_job, exit_job};
 
 pub use crate::coll::{Fold, Reducer, Scan};
 pub use crate::ctx::{Comparands, Context, WaitSet};

@@ -21,13 +21,24 @@ pub(crate) const VERDICT_DELAY: Duration = Duration::from_secs(3);
 ///
 /// The job's first `message` is printed to standard error. Output is flushed, and no exit handler runs.
 pub fn end_job(status: i32, message: Option<&str>) -> ! {
+    end(status, message, || {})
+}
+
+/// Like [`end_job`] with no message, but this thread also runs `cleanup`, for a second at most.
+pub fn exit_job(status: i32, cleanup: fn()) -> ! {
+    end(status, None, cleanup)
+}
+
+fn end(status: i32, message: Option<&str>, cleanup: fn()) -> ! {
+    // Before `oshrun` is told, since its answer sends the watcher the same way.
+    be_first();
     let message = message.map(|text| String::from_utf8_lossy(&text.as_bytes()[..text.len().min(MAX_MESSAGE)]).into());
     let tree = tree::current();
     let link = if tree.is_some() { None } else { oshrun::link().ok().flatten() };
     if link.is_some_and(|link| link.report(&Report::End { status, message: message.clone() }).is_ok()) {
-        end_this_pe(status);
+        flush_then(cleanup, move || exit_now(status));
     }
-    flush_then(move || {
+    flush_then(cleanup, move || {
         if let Some(tree) = &tree {
             tree.request_end(status, message.clone());
         }
@@ -41,7 +52,8 @@ pub fn end_job(status: i32, message: Option<&str>) -> ! {
 
 /// Ends this PE because `oshrun`, which already knows the job's status, is ending the job.
 pub(crate) fn end_this_pe(status: i32) -> ! {
-    flush_then(move || exit_now(status))
+    be_first();
+    flush_then(|| {}, move || exit_now(status))
 }
 
 /// Exits as all the other PEs are doing, so that the launcher has none to kill or to blame.
@@ -78,27 +90,37 @@ fn in_time(work: fn()) {
     _ = wait.recv_timeout(FLUSH_LIMIT);
 }
 
-/// Flushes, then calls `exit` once, for the first thread to get here.
+/// Returns only on the first thread to get here, which ends the process.
+fn be_first() {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    // Relaxed: the flag only picks a thread, and guards no data.
+    while TAKEN.swap(true, Ordering::Relaxed) {
+        thread::park();
+    }
+}
+
+/// Flushes and cleans up, then calls `exit` once, in time.
 ///
-/// That thread does the flushing itself, since it may hold a stream's lock already.
-fn flush_then(exit: impl Fn() + Clone + Send + 'static) -> ! {
-    static FLUSHING: AtomicBool = AtomicBool::new(false);
+/// This thread does the flushing itself, since it may hold a stream's lock already.
+fn flush_then(cleanup: fn(), exit: impl Fn() + Clone + Send + 'static) -> ! {
     static EXITING: AtomicBool = AtomicBool::new(false);
     let exit_once = move || {
-        // Relaxed, here and below: the flags only pick a thread, and guard no data.
+        // Relaxed: as in `be_first`.
         if !EXITING.swap(true, Ordering::Relaxed) {
             exit();
         }
     };
-    if !FLUSHING.swap(true, Ordering::Relaxed) {
-        let give_up = exit_once.clone();
-        _ = spawn_helper("oxshmem-exit", move || {
-            thread::sleep(FLUSH_LIMIT);
-            give_up();
-        });
-        flush();
-        exit_once();
-    }
+    let give_up = exit_once.clone();
+    _ = spawn_helper("oxshmem-exit", move || {
+        thread::sleep(FLUSH_LIMIT);
+        give_up();
+    });
+    // Only standard output goes first: a thread that is blocked reading another stream must not hold up `cleanup`.
+    flush_c_stdout();
+    _ = io::stdout().flush();
+    cleanup();
+    flush();
+    exit_once();
     loop {
         thread::park();
     }

@@ -22,7 +22,7 @@ mod wire;
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub use ending::{await_launcher_verdict, end_job};
+pub use ending::{await_launcher_verdict, end_job, exit_job};
 pub use error::{Error, Result};
 pub use rendezvous::UniqueId;
 

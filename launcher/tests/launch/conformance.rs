@@ -19,7 +19,7 @@ fn suite(launch: impl Fn(usize, &str) -> Ended) {
     assert_eq!(launch(2, "sockets").lines()[2..], ["tcp sockets: 0"; 2]);
     launch(2, "mismatch").expect(1, "is in a different exchange");
 
-    assert_eq!(launch(5, "global-exit-0").lines(), greetings(5));
+    assert_eq!(launch(5, "global-exit-0").expect(0, "cleaned up").sorted(), greetings(5));
     let ended = launch(5, "global-exit-7").expect(7, "the end\n");
     assert_eq!((ended.sorted(), ended.stderr.matches("the end").count()), (greetings(5), 1));
     assert_eq!(launch(5, "all-fatal").expect(5, "").stderr.matches("fatal on PE").count(), 1);

@@ -13,7 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
-use oxshmem_bootstrap::{Bootstrap, Error, UniqueId, end_job};
+use oxshmem_bootstrap::{Bootstrap, Error, UniqueId, end_job, exit_job};
 use oxshmem_sys::process::exit_now;
 
 #[used]
@@ -133,7 +133,7 @@ fn run(name: &str) {
         }
         _ if !last => compute(),
         "global-exit-7" => end_job(7, Some("the end")),
-        "global-exit-0" => end_job(0, None),
+        "global-exit-0" => exit_job(0, || eprintln!("cleaned up")),
         "exit-3" => exit(3),
         "vanish" => exit_now(0),
         "killed" => raise(Signal::SIGKILL).unwrap(),
