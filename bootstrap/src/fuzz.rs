@@ -49,7 +49,7 @@ pub fn messages(bytes: &[u8]) {
 pub fn pmi(bytes: &[u8]) {
     // A server sends each reply only after its request, which packets stand in for.
     let (socket, _far) = having_sent(Type::SEQPACKET, bytes.split_inclusive(|&byte| byte == b'\n').take(8));
-    let Ok(client) = pmi1::Client::connect(socket) else { return };
+    let Ok(client) = pmi1::Client::connect(socket, 0) else { return };
     assert!((1..480).contains(&client.value_limit()));
     let exchange = client.put("key", b"value").and_then(|()| client.fence()).and_then(|()| client.get(0, "key"));
     assert!(exchange.ok().is_none_or(|value| 2 * value.len() < bytes.len()));
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_pmi_reply_that_never_ends_is_refused() {
         let (socket, _far) = having_sent(Type::STREAM, [&b"cmd=response_to_init "[..], &[b'x'; 20_000]]);
-        let error = pmi1::Client::connect(socket).err().unwrap();
+        let error = pmi1::Client::connect(socket, 0).err().unwrap();
         assert_eq!(error.to_string(), "its answer to cmd=init is longer than 16384 bytes");
     }
 
