@@ -1,8 +1,10 @@
 //! What the host needs to know of `shmem_device.h`: its text, its records, and the launch shape of its grid routines.
 
 mod records;
+mod rings;
 
 pub use records::*;
+pub use rings::*;
 
 macro_rules! headers {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../", $name)))),*] };

@@ -42,6 +42,10 @@ pub struct Context {
     pub start: i32,
     /// The difference between the world numbers of neighbouring members.
     pub stride: i32,
+    /// The address of each world PE's [`Peer`](crate::Peer), or 0 if all PEs are mapped, `heap_stride` apart.
+    pub peers: u64,
+    /// The address of the context's [`Network`](crate::Network). It is 0 exactly when `peers` is.
+    pub network: u64,
 }
 
 /// `shmemx_device_team_t`: a team's context and work area.

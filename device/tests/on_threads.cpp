@@ -37,7 +37,8 @@ Env make_env(char *window, int me, int n_pes, unsigned long long timeout_ms) {
     char *heap = window + me * heap_stride, *work = heap + arena_bytes;
     if (mprotect(heap, heap_size, PROT_READ | PROT_WRITE) != 0) std::perror("mprotect"), std::exit(2);
     const shmemx_device_ctx_t ctx{heap, heap_stride, &heap_size, &error, work, timeout_ms * 1000000,
-                                  me,   n_pes,       me,         n_pes,  0,    1};
+                                  me,   n_pes,       me,         n_pes,  0,    1,
+                                  nullptr, nullptr};
     Env env{};
     env.world = {ctx, work};
     env.alternate = {ctx, work += sizeof(oxshmem::Work)};

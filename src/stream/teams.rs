@@ -95,6 +95,7 @@ impl Gpu {
             n_pes: 1,
             start: me,
             stride: 1,
+            ..Default::default()
         }
     }
 
