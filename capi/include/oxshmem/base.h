@@ -48,9 +48,9 @@ struct oxshmem_ctx {
 };
 
 /* Routines are inlined unless the optimizer is off, or the program asks not to. ThreadSanitizer does not model
- * fences, and a GPU compiler would take the bodies for device code. */
+ * fences, a GPU compiler would take the bodies for device code, and the last two only claim to be gcc. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(OXSHMEM_NO_INLINE) && !defined(__SANITIZE_THREAD__) && \
-    !defined(__CUDACC__) && !defined(__HIP__)
+    !defined(__CUDACC__) && !defined(__HIP__) && !defined(__NVCOMPILER) && !defined(__INTEL_COMPILER)
 #define OXSHMEM_INLINES 1
 #endif
 

@@ -177,20 +177,35 @@ OXSHMEM_INLINE int oxshmem_put_signal(shmem_ctx_t ctx, void *dest, const void *s
     return 1;
 }
 
+/* Whether this PE may simply load its own variable, which could be on a GPU. Any mapped PE's record tells. */
+OXSHMEM_INLINE int oxshmem_can_peek(const void *ivar, size_t size)
+{
+    char *remote;
+    return oxshmem_find_word(SHMEM_CTX_DEFAULT, ivar, size, 0, &remote);
+}
+
 /* Acquire: pairs with an atomic update, or with the fence before a put. */
 #define OXSHMEM_PEEK(ivar) __atomic_load_n(ivar, __ATOMIC_ACQUIRE)
 
-/* Whether a wait is over before it starts. The left side is evaluated at most once. */
-#define OXSHMEM_HOLDS(left, cmp, right)                                                                             \
-    (oxshmem_ctx_default.view.n_pes &&                                                                              \
-     (cmp == SHMEM_CMP_EQ   ? (left) == right : cmp == SHMEM_CMP_NE ? (left) != right                               \
-      : cmp == SHMEM_CMP_GT ? (left) > right  : cmp == SHMEM_CMP_GE ? (left) >= right                               \
-      : cmp == SHMEM_CMP_LT ? (left) < right  : cmp == SHMEM_CMP_LE && (left) <= right))
+/* False for a bad cmp, which the library reports. `left` is evaluated at most once. */
+#define OXSHMEM_COMPARE(left, cmp, right)                                           \
+    (cmp == SHMEM_CMP_EQ   ? (left) == right : cmp == SHMEM_CMP_NE ? (left) != right \
+     : cmp == SHMEM_CMP_GT ? (left) > right  : cmp == SHMEM_CMP_GE ? (left) >= right \
+     : cmp == SHMEM_CMP_LT ? (left) < right  : cmp == SHMEM_CMP_LE && (left) <= right)
+
+/* Whether a wait is over before it starts. */
+#define OXSHMEM_HOLDS(ivar, cmp, value) \
+    (oxshmem_can_peek(ivar, sizeof *ivar) && OXSHMEM_COMPARE(OXSHMEM_PEEK(ivar), cmp, value))
+
+OXSHMEM_INLINE int oxshmem_signal_holds(uint64_t *result, const uint64_t *sig_addr, int cmp, uint64_t value)
+{
+    return oxshmem_can_peek(sig_addr, 8) && OXSHMEM_COMPARE(*result = OXSHMEM_PEEK(sig_addr), cmp, value);
+}
 
 /* With a network, a loop that polls a signal must give the library its turn. */
 OXSHMEM_INLINE int oxshmem_signal_fetch(uint64_t *result, const uint64_t *sig_addr)
 {
-    if (!oxshmem_ctx_default.view.all_mapped)
+    if (!(oxshmem_ctx_default.view.all_mapped && oxshmem_can_peek(sig_addr, 8)))
         return 0;
     *result = OXSHMEM_PEEK(sig_addr);
     return 1;

@@ -52,7 +52,7 @@ int main(int argc, char **argv)
     ON("malloc") shmem_long_g(private_block, 0);
     ON("null") shmem_putmem(NULL, &word, 1, 0);
     ON("signal_on_stack") shmem_long_put_signal(block, &word, 1, (uint64_t *)&on_stack, 1, SHMEM_SIGNAL_SET, 0);
-    ON("wait_on_stack") shmem_long_wait_until(&on_stack, SHMEM_CMP_EQ, 1);
+    ON("wait_on_stack") shmem_long_wait_until(&on_stack, SHMEM_CMP_EQ, 0);
     ON("constant") shmem_long_p((long *)&constant, 2, 0);
     ON("past_the_end") shmem_long_get(&on_stack, words, (size_t)1 << 40, 0);
     ON("overflow") shmem_long_put(block, &word, ((size_t)1 << 61) + 1, 0);
