@@ -12,13 +12,14 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ROUNDS = 200, CALLS = 2000, WORDS = 512 };
+enum { ROUNDS = 200, CALLS = 2000, COLLECTIVE_CALLS = 50, WORDS = 512 };
 
 /* What a timed loop works on. None of it is known when the loop is compiled. */
 struct work {
     shmem_ctx_t ctx;
     void *remote, *local;
     size_t bytes;
+    int calls;
 };
 
 static _Alignas(4096) long statics[WORDS], sources[WORDS], sync_array[SHMEM_SYNC_SIZE], work_array[WORDS];
@@ -31,7 +32,7 @@ static _Alignas(4096) long statics[WORDS], sources[WORDS], sync_array[SHMEM_SYNC
         T *remote = w->remote, *local = w->local;                             \
         const size_t count = w->bytes / sizeof(T);                            \
         (void)ctx, (void)remote, (void)local, (void)count;                    \
-        for (int i = 0; i < CALLS; i++)                                       \
+        for (int i = w->calls; i > 0; i--)                                    \
             statement;                                                        \
     }
 
@@ -101,7 +102,7 @@ static double nanoseconds_per_call(void (*loop)(struct work *), struct work *wor
     clock_gettime(CLOCK_MONOTONIC, &start);
     loop(work);
     clock_gettime(CLOCK_MONOTONIC, &end);
-    return ((double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec)) / CALLS;
+    return ((double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec)) / work->calls;
 }
 
 static void verify(const char *name, const void *bytes, size_t length, int value)
@@ -134,10 +135,12 @@ static void report(const char *name, size_t bytes, double time, double first)
 static void time_group(const struct group *group, shmem_ctx_t ctx, long *heap)
 {
     const int me = shmem_my_pe(), is_get = group->kind == GET;
+    /* A batch is short enough that most are not interrupted. */
+    const int calls = group->kind == COLLECTIVE ? COLLECTIVE_CALLS : CALLS;
     double times[6][ROUNDS] = {{0}};
     for (int round = 0; round < ROUNDS; round++)
         for (const struct form *form = group->forms; form->name; form++) {
-            struct work work = {ctx, form->on_statics ? statics : heap, sources, group->bytes};
+            struct work work = {ctx, form->on_statics ? statics : heap, sources, group->bytes, calls};
             void *from = is_get ? work.remote : work.local, *to = is_get ? work.local : work.remote;
             memset(from, 1 + round % 50, group->bytes);
             memset(to, 0, group->bytes);
@@ -164,7 +167,7 @@ static void *time_thread(void *argument)
 {
     struct thread *thread = argument;
     long value = 0x0101010101010101;
-    struct work work = {SHMEM_CTX_INVALID, thread->word, &value, sizeof value};
+    struct work work = {SHMEM_CTX_INVALID, thread->word, &value, sizeof value, CALLS};
     if (shmem_ctx_create(SHMEM_CTX_PRIVATE, &work.ctx) != 0)
         shmem_global_exit(1);
     for (int round = 0; round < ROUNDS; round++) {
