@@ -11,7 +11,7 @@ typedef struct shmemx_device_error {
 } shmemx_device_error_t;
 
 /* A context: how to reach each PE of one team. Every PE's heap is mapped in one window, `heap_stride` apart. */
-typedef struct shmemx_device_ctx {
+typedef struct oxshmem_device_ctx {
     char *heap; /* this PE's GPU heap */
     unsigned long long heap_stride;
     const unsigned long long *heap_size; /* the bytes backed now; a pointer, since the heap grows under old contexts */
@@ -27,7 +27,7 @@ typedef struct shmemx_device_ctx {
 } shmemx_device_ctx_t;
 
 /* A team: its context, and the symmetric work area through which its collectives meet. */
-typedef struct shmemx_device_team {
+typedef struct oxshmem_device_team {
     shmemx_device_ctx_t ctx;
     char *work;
 } shmemx_device_team_t;
