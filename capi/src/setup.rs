@@ -29,14 +29,15 @@ static STARTING_OR_STOPPING: Mutex<()> = Mutex::new(());
 
 // Relaxed on both: they guard no data.
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
-static FORKED: AtomicBool = AtomicBool::new(false);
+/// This process is a forked child, or is ending the job: no other PE will join it in a collective.
+static LEAVING: AtomicBool = AtomicBool::new(false);
 
 /// Runs when the library is loaded, because `MPI_Init` or the program may start threads before `shmem_init`.
 #[used]
 #[unsafe(link_section = ".init_array.00101")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn in_child() {
-        FORKED.store(HAS_RUN.load(Ordering::Relaxed), Ordering::Relaxed);
+        LEAVING.store(HAS_RUN.load(Ordering::Relaxed), Ordering::Relaxed);
     }
     extern "C" fn loaded() {
         raw::share_statics();
@@ -55,10 +56,10 @@ pub fn library<'a>(at: Routine) -> &'a Library {
     at.check(unsafe { CURRENT.0.load(Ordering::Acquire).as_ref() }.ok_or(()).map_err(|()| Error::NotInitialized))
 }
 
-/// The library, for a routine that releases something; `None` if it has all been released, or is a forked child's
-/// parent's. Destructors and garbage collectors make such calls, too late or in the wrong process.
+/// The library, for a routine that releases something; `None` if it has all been released, or this process is
+/// leaving. Destructors and garbage collectors make such calls, too late or in the wrong process.
 pub fn library_unless_gone<'a>(at: Routine) -> Option<&'a Library> {
-    let gone = FORKED.load(Ordering::Relaxed) || (HAS_RUN.load(Ordering::Relaxed) && !Runtime::is_running());
+    let gone = LEAVING.load(Ordering::Relaxed) || (HAS_RUN.load(Ordering::Relaxed) && !Runtime::is_running());
     (!gone).then(|| library(at))
 }
 
@@ -111,7 +112,12 @@ pub fn finalize(at: Routine) {
 }
 
 pub fn global_exit(status: c_int) -> ! {
-    raw::end_job(status, None)
+    unsafe extern "C" {
+        fn __cxa_finalize(object: *mut libc::c_void);
+    }
+    LEAVING.store(true, Ordering::Relaxed);
+    // SAFETY: with a null object it runs every exit handler and static destructor once, as `exit` would.
+    raw::exit_job(status, || unsafe { __cxa_finalize(ptr::null_mut()) })
 }
 
 pub fn is_initialized() -> bool {

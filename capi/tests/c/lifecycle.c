@@ -51,6 +51,12 @@ static void repeat(void)
     }
 }
 
+static void say_goodbye(void)
+{
+    shmem_finalize();
+    printf("exit handler\n");
+}
+
 /* Each PE leaves text in its buffer, and then waits or computes until PE 1 ends the job. */
 static void end_the_job(void)
 {
@@ -59,7 +65,7 @@ static void end_the_job(void)
     shmem_barrier_all();
     if (shmem_my_pe() == 0)
         shmem_long_wait_until(&word, SHMEM_CMP_EQ, 1);
-    if (shmem_my_pe() == 1)
+    if (shmem_my_pe() == 1 && atexit(say_goodbye) == 0)
         shmem_global_exit(7);
     if (shmem_my_pe() == 2)
         shmem_barrier_all();

@@ -38,14 +38,15 @@ fn exit_finalizes_after_the_programs_own_handlers() {
 }
 
 #[test]
-fn global_exit_ends_every_pe_with_its_status_and_flushes_their_output() {
+fn global_exit_ends_every_pe_with_its_status_after_the_callers_handlers_and_flushes_their_output() {
     let program = Built::c(&["lifecycle.c"]);
     for route in routes(4) {
         let job = ending(program.job(4, &route).arg("global_exit"));
         let mut lines: Vec<_> = job.stdout.lines().collect();
         lines.sort_unstable();
         assert_eq!(job.status, Some(7), "{job:?}");
-        assert_eq!(lines, [0, 1, 2, 3].map(|pe| format!("unflushed by PE {pe}")));
+        assert_eq!(lines[0], "exit handler");
+        assert_eq!(lines[1..], [0, 1, 2, 3].map(|pe| format!("unflushed by PE {pe}")));
     }
 }
 
