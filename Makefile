@@ -4,6 +4,7 @@ PREFIX  ?= /usr/local
 PROFILE ?= release
 NP      ?= 4
 CARGO   ?= cargo
+CARGOFLAGS ?=
 CARGO_TARGET_DIR ?= target
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -44,7 +45,7 @@ compare: all
 # The tree is a real target, so that `sudo make install` after `make` needs no cargo.
 $(TREE).done: $(SOURCES)
 	@mkdir -p $(OUTPUT)
-	$(CARGO) build --profile $(PROFILE) --message-format json-render-diagnostics >$(TREE).json
+	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --message-format json-render-diagnostics >$(TREE).json
 	rm -rf $(TREE) && mkdir -p $(TREE)/bin $(TREE)/lib/pkgconfig $(TREE)/lib/cmake/oxshmem
 	cp $(OUTPUT)/oxshmem $(TREE)/bin
 	for name in oshrun oshcc oshc++; do ln -s oxshmem $(TREE)/bin/$$name; done

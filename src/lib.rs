@@ -33,6 +33,7 @@
 
 mod error;
 mod settings;
+mod trace;
 mod wait;
 
 // Each of these uses only those before it.

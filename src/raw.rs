@@ -10,7 +10,7 @@ pub use crate::coll::{Fold, Reducer, Scan};
 pub use crate::ctx::{Comparands, Context, WaitSet};
 pub use crate::error::{fatal, message};
 pub use crate::mem::{Atomic, AtomicOp, Strides, Width};
-pub use crate::net::Completion;
+pub use crate::net::{Completion, RDMA};
 pub use crate::route::{Members, View};
 pub use crate::runtime::{ActiveSet, Request, Runtime};
 pub use crate::segment::share_statics;
@@ -24,4 +24,9 @@ pub mod gpu {
     pub use oxshmem_sys::numa;
 
     pub use crate::stream::{Copier, Direction, Gpu, Method, Sharing};
+}
+
+/// What a language binding needs to name its routines in a trace, and what a launcher needs to profile a job.
+pub mod trace {
+    pub use crate::trace::{Categories, Kind, Routine, is_on, now, profile};
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::trace::Categories;
 
 /// What the environment asks for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +19,8 @@ pub struct Settings {
     pub debug: bool,
     /// Look for the mistakes that cost too much to look for by default.
     pub check: bool,
+    /// Which calls to print.
+    pub trace: Categories,
     /// Map no other PE's memory.
     pub disable_ipc: bool,
     /// The transport between nodes, unless it is to be chosen.
@@ -82,6 +85,12 @@ const TABLE: &[Setting] = &[
         values: "switch",
         help: "Also catch overruns, use after free, and other mistakes that take time to find.",
         apply: |settings, text| switch(text).map(|on| settings.check = on),
+    },
+    Setting {
+        name: "OXSHMEM_TRACE",
+        values: "list",
+        help: "Each PE prints its calls in these categories: api, sync, mem, copy, signal, or all.",
+        apply: |settings, text| text.parse().map(|categories| settings.trace = categories),
     },
     Setting {
         name: "OXSHMEM_DISABLE_IPC",

@@ -1,15 +1,27 @@
 //! Writes the library's side of the table: Rust routines, constants and the linker's export list.
 
-use crate::table::{Item, Routine, Shape, join, routines as all};
+use std::collections::HashMap;
 
-/// The `pshmem_` routines.
+use crate::table::{Item, Parameter, Routine, Shape, join, routines as all};
+
+/// The `pshmem_` routines. Those that differ only in name, or in whether they take a context, share a module.
 pub fn routines(items: &[Item]) -> String {
-    all(items).filter_map(|routine| definition(&routine)).collect()
+    let (mut text, mut modules) = (String::new(), HashMap::new());
+    for routine in all(items) {
+        let Some(contents) = bodies(&routine) else { continue };
+        let next = modules.len();
+        let module = *modules.entry(contents).or_insert_with_key(|contents| {
+            text += &format!("mod body{next} {{\n{contents}}}\n");
+            next
+        });
+        text += &definition(&routine, module);
+    }
+    text
 }
 
 /// Assembly for what Rust cannot say: the weak `shmem_` names, and the list that shows whether one was overridden.
 pub fn names(items: &[Item]) -> String {
-    let weak = join(all(items).filter(|routine| definition(routine).is_some()), "", |Routine { name, .. }| {
+    let weak = join(all(items).filter(|routine| bodies(routine).is_some()), "", |Routine { name, .. }| {
         format!(".weak {name}\n.type {name}, %function\n.set {name}, p{name}\n")
     });
     // The local label spares the loader a search for the second name.
@@ -22,12 +34,41 @@ pub fn names(items: &[Item]) -> String {
     )
 }
 
-/// `None` if only C can define the routine.
-fn definition(routine: &Routine) -> Option<String> {
-    let Routine { name, entry, ty, parameters, .. } = routine;
-    let by_value = entry.returns.is_typed_value() || parameters.iter().any(|it| it.shape.is_typed_value());
+/// A routine's body, `plain` and `traced`. `None` if only C can define the routine.
+fn bodies(routine: &Routine) -> Option<String> {
+    let Routine { entry, ty, .. } = routine;
+    let by_value = entry.returns.is_typed_value() || entry.parameters.iter().any(|it| it.shape.is_typed_value());
     let body = entry.rust.as_ref().filter(|_| !(by_value && ty.is_some_and(|ty| ty.c == "long double")))?;
 
+    // A prototype that has a `ctx` of its own gets no other.
+    let (declared, passed, shown) = match entry.parameters.iter().any(|parameter| parameter.name == "ctx") {
+        true => ("", "", "None"),
+        false => ("ctx: CtxHandle, ", "ctx, ", "ctx.unless_default()"),
+    };
+    let signature = signature(routine, &format!("at: Routine, {declared}"), &entry.parameters);
+    let arguments = join(&entry.parameters, ", ", |it| it.name.clone());
+    let format = join(&entry.parameters, ", ", |it| format!("{0}={{{0}:?}}", it.name));
+    let ty = ty.map_or(String::new(), |ty| format!("    type T = {};\n", ty.rust));
+    Some(format!(
+        "    use super::*;\n{ty}    #[inline(always)]\n    pub unsafe fn plain{signature} {{ unsafe {{ {body} }} }}\n    \
+         #[cold]\n    #[inline(never)]\n    pub unsafe extern \"C\" fn traced{signature} {{\n        \
+         let _call = at.trace({shown}, format_args!(\"{format}\"));\n        unsafe {{ plain(at, {passed}{arguments}) }}\n    }}\n"
+    ))
+}
+
+fn definition(routine: &Routine, module: usize) -> String {
+    let (name, signature) = (&routine.name, signature(routine, "", &routine.parameters));
+    let ctx = if routine.takes("ctx") { "" } else { "CtxHandle::DEFAULT, " };
+    let arguments = format!("at, {ctx}{}", routine.arguments());
+    format!(
+        "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn p{name}{signature} {{\n    \
+         let at = const {{ Routine::new(c\"{name}\") }};\n    \
+         unsafe {{ if trace::is_on() {{ body{module}::traced({arguments}) }} else {{ body{module}::plain({arguments}) }} }}\n}}\n"
+    )
+}
+
+/// The parameters, after `first`, and the result, in Rust.
+fn signature(Routine { entry, ty, .. }: &Routine, first: &str, parameters: &[Parameter]) -> String {
     let rust = |shape: &Shape| {
         let pointee = ty.filter(|_| shape.c == "TYPE").map_or(&shape.rust, |ty| &ty.rust);
         let pointer = if shape.constant { "*const " } else { "*mut " };
@@ -36,12 +77,7 @@ fn definition(routine: &Routine) -> Option<String> {
     };
     let list = join(parameters, ", ", |it| format!("{}: {}", it.name, rust(&it.shape)));
     let returns = if entry.returns.is_void() { String::new() } else { format!(" -> {}", rust(&entry.returns)) };
-    let ty = ty.map_or(String::new(), |ty| format!("    type T = {};\n", ty.rust));
-    let ctx = if routine.takes("ctx") { "" } else { "    let ctx = CtxHandle::DEFAULT;\n" };
-    Some(format!(
-        "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn p{name}({list}){returns} {{\n{ty}{ctx}    \
-         let at = const {{ Routine::new(c\"{name}\") }};\n    unsafe {{ {body} }}\n}}\n"
-    ))
+    format!("({first}{list}){returns}")
 }
 
 /// Each `#define` of a number.

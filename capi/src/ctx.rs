@@ -3,8 +3,8 @@
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::ffi::{c_int, c_long};
-use std::ptr;
 use std::sync::Mutex;
+use std::{fmt, ptr};
 
 use oxshmem::Error;
 use oxshmem::raw::{Context, Runtime, View};
@@ -67,6 +67,10 @@ impl CtxHandle {
     pub const DEFAULT: Self = Self(DEFAULT.0.get());
     const INVALID: Self = Self(ptr::null());
 
+    pub fn unless_default(self) -> Option<Self> {
+        (self != Self::DEFAULT).then_some(self)
+    }
+
     #[inline(always)]
     pub unsafe fn get<'a>(self, at: Routine) -> &'a Context {
         // SAFETY: the standard's.
@@ -82,6 +86,12 @@ impl CtxHandle {
             Some(_) => at.fail("the context has been destroyed, by shmem_ctx_destroy or with its team."),
             None => at.fail("the context is SHMEM_CTX_INVALID. Check what shmem_ctx_create returned."),
         }
+    }
+}
+
+impl fmt::Debug for CtxHandle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if *self == Self::DEFAULT { f.write_str("SHMEM_CTX_DEFAULT") } else { self.0.fmt(f) }
     }
 }
 

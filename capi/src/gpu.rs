@@ -16,7 +16,7 @@ use crate::stream::on;
 use crate::team::TeamHandle;
 
 /// `shmemx_dim3_t`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Dim3(u32, u32, u32);
 

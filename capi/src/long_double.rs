@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 
 use bytemuck::{Pod, Zeroable};
-use oxshmem::raw::{Class, ReduceOp, Reducer};
+use oxshmem::raw::{Class, ReduceOp, Reducer, trace};
 use oxshmem::{Max, Min, Prod, Reduction, Sum};
 
 use crate::ctx::CtxHandle;
@@ -38,6 +38,7 @@ reductions!(Max = oxshmem_fold_max, Min = oxshmem_fold_min, Sum = oxshmem_fold_s
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn oxshmem_p_from(at: Routine, ctx: CtxHandle, dest: *mut LongDouble, value: &LongDouble, pe: c_int) {
+    let _call = trace::is_on().then(|| at.trace(ctx.unless_default(), format_args!("dest={dest:?}, pe={pe}")));
     // SAFETY: the standard's.
     unsafe { rma::p(at, ctx, dest, *value, pe) };
 }
@@ -50,6 +51,7 @@ unsafe extern "C" fn oxshmem_g_into(
     source: *const LongDouble,
     pe: c_int,
 ) {
+    let _call = trace::is_on().then(|| at.trace(ctx.unless_default(), format_args!("source={source:?}, pe={pe}")));
     // SAFETY: the standard's.
     unsafe { value.write(rma::g(at, ctx, source, pe)) };
 }

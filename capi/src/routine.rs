@@ -1,9 +1,11 @@
 //! How a routine reports failure: under the name that the user called, or by its result.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::fmt::Display;
+use std::fmt::{Arguments, Display};
 
 use oxshmem::{Error, raw};
+
+use crate::ctx::CtxHandle;
 
 /// A static C string. It takes one register, and costs nothing until it is printed.
 #[derive(Clone, Copy)]
@@ -19,17 +21,26 @@ impl Routine {
     #[cold]
     #[inline(never)]
     pub fn fail(self, cause: impl Display) -> ! {
-        raw::fatal(&self.name(), &cause)
+        raw::fatal(self.name(), &cause)
     }
 
     /// For a failure that the program hears of and may survive: prints its cause, and gives the standard's result.
     pub fn report<T>(self, result: Result<T, Error>) -> c_int {
-        status(result.inspect_err(|cause| eprintln!("{}", raw::message(&self.name(), cause))).ok())
+        status(result.inspect_err(|cause| eprintln!("{}", raw::message(self.name(), cause))).ok())
     }
 
-    fn name(self) -> std::borrow::Cow<'static, str> {
+    /// Traces a call, which lasts until the result is dropped.
+    pub fn trace(self, ctx: Option<CtxHandle>, arguments: Arguments) -> raw::trace::Routine {
+        let comma = if arguments.as_str() == Some("") { "" } else { ", " };
+        match ctx {
+            Some(ctx) => raw::trace::Routine::enter(self.name(), format_args!("ctx={ctx:?}{comma}{arguments}")),
+            None => raw::trace::Routine::enter(self.name(), arguments),
+        }
+    }
+
+    fn name(self) -> &'static str {
         // SAFETY: it came from a static C string.
-        unsafe { CStr::from_ptr(self.0) }.to_string_lossy()
+        unsafe { CStr::from_ptr(self.0) }.to_str().unwrap_or_default()
     }
 
     /// The value, or the end of the job.

@@ -2,6 +2,7 @@
 
 #![allow(non_snake_case, reason = "parameters have the standard's names")]
 #![allow(unused_variables, dead_code, unused_unsafe, clippy::unused_unit, reason = "all bodies get the same frame")]
+#![allow(clippy::too_many_arguments, reason = "the standard's routines have that many")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each block passes its caller's arguments on: see the crate")]
 
 use std::ffi::{c_char, c_int, c_long, c_void};
@@ -11,7 +12,7 @@ use oxshmem::num_complex::Complex;
 use oxshmem::raw::Collective::{Alltoall, Broadcast, Collect, Fcollect};
 use oxshmem::raw::Completion::{Blocking, NonBlocking};
 use oxshmem::raw::gpu::Direction::{FromGpu, ToGpu};
-use oxshmem::raw::{Reducer, Request, Scan};
+use oxshmem::raw::{Reducer, Request, Scan, trace};
 use oxshmem::{And, Max, Min, Or, Prod, SignalOp, Sum, Xor};
 
 use crate::coll::Active;

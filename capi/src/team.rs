@@ -31,6 +31,17 @@ struct Split {
 #[repr(transparent)]
 pub struct TeamHandle(*const Split);
 
+impl std::fmt::Debug for TeamHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match *self {
+            Self::INVALID => f.write_str("SHMEM_TEAM_INVALID"),
+            Self::WORLD => f.write_str("SHMEM_TEAM_WORLD"),
+            Self::SHARED => f.write_str("SHMEM_TEAM_SHARED"),
+            Self(address) => address.fmt(f),
+        }
+    }
+}
+
 impl TeamHandle {
     // The header has the same numbers.
     pub const INVALID: Self = Self(ptr::null());

@@ -104,7 +104,7 @@ The compiler is {compiler}, or what {variable} names."
 }
 
 /// The installed tree is wherever this binary is now, so that the tree can be moved.
-fn prefix() -> Result<PathBuf, String> {
+pub fn prefix() -> Result<PathBuf, String> {
     let binary = std::env::current_exe().map_err(|error| format!("cannot find its own path: {error}."))?;
     let prefix = binary.ancestors().nth(2).unwrap_or(&binary);
     let header = prefix.join("include/oxshmem/base.h");

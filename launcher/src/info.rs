@@ -42,7 +42,7 @@ fn run() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn machine() -> Result<String> {
+pub fn machine() -> Result<String> {
     let (topology, mut text) = (Topology::of_machine(), format!("oxshmem {}\n", oxshmem::VERSION));
     for node in topology.nodes() {
         let memory = if node.has_memory { "" } else { "; no memory" };
@@ -93,7 +93,7 @@ fn uuid(gpu: Device) -> Result<String> {
 }
 
 /// Sorted numbers as "0-3,8", or "none".
-fn ranges(numbers: &[usize]) -> String {
+pub fn ranges(numbers: &[usize]) -> String {
     let run = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

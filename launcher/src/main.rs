@@ -2,7 +2,9 @@
 
 mod bench;
 mod cc;
+mod doctor;
 mod info;
+mod profile;
 mod run;
 
 use std::ffi::OsString;
@@ -24,6 +26,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { name: "c++", alias: Some("oshc++"), about: "Compile and link a C++ program", main: cc::cxx },
     Subcommand { name: "bench", alias: None, about: "Time the library on this machine", main: bench::main },
     Subcommand { name: "info", alias: None, about: "Show the NUMA nodes, the GPUs and the routes", main: info::main },
+    Subcommand { name: "doctor", alias: None, about: "Check this machine, and run short jobs", main: doctor::main },
 ];
 
 fn main() -> ExitCode {

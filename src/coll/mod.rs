@@ -3,6 +3,7 @@
 //! All members make the same calls in the same order. Buffers are symmetric, and may be at different offsets on each.
 
 mod across;
+mod describe;
 mod gpu;
 mod node;
 mod reducer;
@@ -18,6 +19,7 @@ use crate::mem::Strides;
 use crate::route::Target;
 use crate::segment::{Operand, check_apart};
 use crate::team::{Call, Collective, Entered, Kind, PAYLOAD, State, Team};
+use crate::trace::Kind::Barrier;
 
 /// Runs a collective on the team's board or, if the team spans nodes, in two levels.
 macro_rules! run {
@@ -63,6 +65,7 @@ impl Team {
         root: usize,
         to_root: bool,
     ) -> Result<()> {
+        let _span = self.moving(|| Collective::Broadcast { len, root });
         self.check_root(root)?;
         let is_root = root == self.my_pe();
         if self.is_on_gpu(dest) {
@@ -87,6 +90,7 @@ impl Team {
     /// # Safety
     /// No Rust reference covers `dest`.
     pub unsafe fn reduce(&self, reducer: &Reducer, dest: *mut u8, source: *const u8, count: usize) -> Result<()> {
+        let _span = self.moving(|| Collective::Reduce { operation: reducer.operation, count });
         if self.is_on_gpu(dest) {
             return self.on_gpu(Collective::Reduce { operation: reducer.operation, count }, dest, source);
         }
@@ -100,6 +104,7 @@ impl Team {
     /// # Panics
     /// If they have more than 256 bytes.
     pub fn reduce_values<T: bytemuck::Pod, O: Reduction<T>>(&self, values: &mut [T]) -> Result<()> {
+        let _span = self.moving(|| Collective::Reduce { operation: O::reducer().operation, count: values.len() });
         let reducer = O::reducer();
         let call = Call { operation: reducer.operation, ..Call::new(Kind::Reduce, size_of_val(values)) };
         self.enter()?.reduce_values(call, &reducer, bytemuck::cast_slice_mut(values))
@@ -117,8 +122,9 @@ impl Team {
         source: *const u8,
         count: usize,
     ) -> Result<()> {
+        let inclusive = scan == Scan::Inclusive;
+        let _span = self.moving(|| Collective::Scan { operation: reducer.operation, inclusive, count });
         if self.is_on_gpu(dest) {
-            let inclusive = scan == Scan::Inclusive;
             return self.on_gpu(Collective::Scan { operation: reducer.operation, inclusive, count }, dest, source);
         }
         let kind = if scan == Scan::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
@@ -133,6 +139,7 @@ impl Team {
     /// # Safety
     /// No Rust reference covers as much of `dest` as is written.
     pub unsafe fn collect(&self, dest: *mut u8, room: usize, source: *const u8, len: usize) -> Result<usize> {
+        let _span = self.moving(|| Collective::Collect { len });
         if self.is_on_gpu(dest) {
             return self.collect_on_gpu(dest, room, source, len);
         }
@@ -145,6 +152,7 @@ impl Team {
     /// # Safety
     /// No Rust reference covers `dest`.
     pub unsafe fn fcollect(&self, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+        let _span = self.moving(|| Collective::Fcollect { len });
         if self.is_on_gpu(dest) {
             return self.on_gpu(Collective::Fcollect { len }, dest, source);
         }
@@ -166,6 +174,7 @@ impl Team {
     /// # Safety
     /// No Rust reference covers a block of `dest`.
     pub unsafe fn alltoalls(&self, dest: *mut u8, source: *const u8, piece: &Strides) -> Result<()> {
+        let _span = self.moving(|| Collective::Alltoall { piece: *piece });
         if self.is_on_gpu(dest) {
             return self.on_gpu(Collective::Alltoall { piece: *piece }, dest, source);
         }
@@ -186,12 +195,14 @@ impl Team {
 
     #[inline]
     pub(crate) fn sync_as(&self, call: Call) -> Result<()> {
+        let _span = self.span("sync", Barrier);
         run!(self.enter()?, sync(call))
     }
 
     /// The sync itself publishes this PE's stores, so the quiet before it needs no fence.
     #[inline]
     pub(crate) fn barrier_as(&self, call: Call) -> Result<()> {
+        let _span = self.span("barrier", Barrier);
         self.routes().complete()?;
         self.sync_as(call)
     }

@@ -3,10 +3,12 @@
 use crate::error::{Error, Result};
 use crate::route::Members;
 use crate::team::{Call, Kind, Team, digest};
+use crate::trace::Kind::Setup;
 
 impl Team {
     /// Makes a team of `size` members of this one: `start`, `start + stride`, and so on. The others get `None`.
     pub fn split_strided(&self, start: usize, stride: isize, size: usize) -> Result<Option<Self>> {
+        let _span = self.span("split_strided", Setup);
         let members = self.members().select(start, stride, size).ok_or_else(|| {
             let (start, size, parent) = (start as isize, size as isize, self.n_pes());
             Error::NoSuchTeam(format!(
@@ -20,6 +22,7 @@ impl Team {
     /// Lays the members out in rows of `xrange`, and makes a team of each row and each column. Returns this PE's row and
     /// column.
     pub fn split_2d(&self, xrange: usize) -> Result<(Self, Self)> {
+        let _span = self.span("split_2d", Setup);
         if xrange as isize <= 0 {
             return Err(Error::NoSuchTeam(format!("xrange {} is not positive", xrange as isize)));
         }
@@ -33,6 +36,7 @@ impl Team {
 
     /// Frees what the team holds. Every member calls it, on a team that was made by a split.
     pub fn destroy(self) -> Result<()> {
+        let _span = self.span("destroy", Setup);
         self.boards.gpu.get().map_or(Ok(()), |gpu| gpu.release(&self))?;
         let mut state = self.enter()?;
         state.node.arrive(Call::new(Kind::Destroy, 0))?;

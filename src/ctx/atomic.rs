@@ -10,6 +10,7 @@ use crate::mem::{Atomic, AtomicOp};
 use crate::net::{Completion, Remote, Transport};
 use crate::route::Target;
 use crate::segment::{Access, Operand, Place};
+use crate::trace::{self, Kind};
 
 /// How a signal is updated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +97,8 @@ impl Context {
         pe: usize,
         completion: Completion,
     ) -> Result<()> {
+        let describe = move || self.transfer("put_signal", Kind::PutSignal, dest, len, pe);
+        let _span = (self.view.all_mapped == 0).then(|| trace::span(describe));
         // SAFETY: the caller's.
         unsafe {
             if self.view.all_mapped == 0
@@ -153,6 +156,7 @@ impl Context {
             (AtomicOp::Fetch, word) => Operand { name: "source", access: Access::Read, ..word },
             (_, word) => word,
         };
+        let _span = trace::span(move || self.update(word, atomic, fetch.is_some(), pe));
         // SAFETY: the caller's, and `resolve_word` has checked range and alignment.
         unsafe {
             match self.routes.resolve_word(word, self.world_pe(pe)?)? {

@@ -4,6 +4,7 @@
 //! everything else: errors, constants, and memory behind a transport.
 
 mod atomic;
+mod describe;
 mod lock;
 mod rma;
 mod wait;
@@ -17,6 +18,7 @@ pub use wait::{Cmp, Comparands, WaitSet};
 use crate::error::{Error, Result};
 use crate::route::{Members, Routes, Target, View};
 use crate::segment::Operand;
+use crate::trace::{self, Event, Kind};
 
 /// Issues one-sided operations. Its PE numbers are those of its team, and any thread may use it.
 ///
@@ -59,7 +61,7 @@ impl Context {
     pub fn fence(&self) -> Result<()> {
         // Release: pairs with the Acquire load of whichever flag is stored next.
         fence(Ordering::Release);
-        if self.view.all_mapped != 0 { Ok(()) } else { self.routes.network().map_or(Ok(()), |network| network.fence()) }
+        if self.view.all_mapped != 0 { Ok(()) } else { self.fence_slowly() }
     }
 
     /// Completes all earlier operations, and makes them visible to every PE.
@@ -67,13 +69,23 @@ impl Context {
     pub fn quiet(&self) -> Result<()> {
         // SeqCst: the stores are visible before any later load is made, as two PEs that each put and then get rely on.
         fence(Ordering::SeqCst);
-        if self.view.all_mapped != 0 { Ok(()) } else { self.routes.complete() }
+        if self.view.all_mapped != 0 { Ok(()) } else { self.quiet_slowly() }
     }
 
     /// Completes all earlier operations on `pes`.
     pub fn pe_quiet(&self, pes: impl IntoIterator<Item = usize>) -> Result<()> {
         let count = pes.into_iter().try_fold(0, |count, pe| self.world_pe(pe).map(|_| count + 1))?;
         if count == 0 { Ok(()) } else { self.quiet() }
+    }
+
+    fn fence_slowly(&self) -> Result<()> {
+        let _span = trace::span(|| Event::new("fence", Kind::Order));
+        self.routes.network().map_or(Ok(()), |network| network.fence())
+    }
+
+    fn quiet_slowly(&self) -> Result<()> {
+        let _span = trace::span(|| Event::new("quiet", Kind::Order));
+        self.routes.complete()
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use crate::mem::{self, Strides};
 use crate::net::Completion;
 use crate::route::Target;
 use crate::segment::{Operand, SegmentId};
+use crate::trace::{self, Kind};
 
 impl Context {
     /// Copies `len` bytes from `source` to the symmetric `dest` on `pe`.
@@ -95,6 +96,7 @@ impl Context {
     /// # Safety
     /// Every block of `source` is readable, and no Rust reference covers a block of `dest` on `pe`.
     pub unsafe fn put_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        let _span = trace::span(move || self.transfer("put_strided", Kind::Put, dest, strides.bytes(), pe));
         let span = strides.span(strides.dest)?;
         // SAFETY: the caller's, and `target` has checked the span of `dest`.
         unsafe {
@@ -112,6 +114,7 @@ impl Context {
     /// # Safety
     /// Every block of `dest` is writable.
     pub unsafe fn get_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        let _span = trace::span(move || self.transfer("get_strided", Kind::Get, source, strides.bytes(), pe));
         let span = strides.span(strides.source)?;
         // SAFETY: the caller's, and `target` has checked the span of `source`.
         unsafe {
@@ -135,6 +138,7 @@ impl Context {
         pe: usize,
         completion: Completion,
     ) -> Result<()> {
+        let _span = trace::span(move || self.transfer("put", Kind::Put, dest, len, pe));
         // SAFETY: as for `put`.
         unsafe {
             let target = self.target(Operand::dest(dest, len), pe)?;
@@ -157,6 +161,7 @@ impl Context {
         pe: usize,
         completion: Completion,
     ) -> Result<()> {
+        let _span = trace::span(move || self.transfer("get", Kind::Get, source, len, pe));
         // SAFETY: as for `get`.
         unsafe {
             match self.target(Operand::source(source, len), pe)? {
@@ -192,6 +197,7 @@ impl Context {
     #[cold]
     #[inline(never)]
     unsafe fn p_slowly<T: Pod>(&self, dest: *mut T, value: T, pe: usize) -> Result<()> {
+        let _span = trace::span(move || self.transfer("p", Kind::Put, dest.cast(), size_of::<T>(), pe));
         // SAFETY: as for `p`.
         unsafe { self.put_slowly(dest.cast(), (&raw const value).cast(), size_of::<T>(), pe, Completion::Blocking) }
     }
@@ -199,6 +205,7 @@ impl Context {
     #[cold]
     #[inline(never)]
     unsafe fn g_slowly<T: Pod>(&self, source: *const T, pe: usize) -> Result<T> {
+        let _span = trace::span(move || self.transfer("g", Kind::Get, source.cast(), size_of::<T>(), pe));
         let mut value = T::zeroed();
         // SAFETY: `value` is ours, and any bits are a valid `Pod`.
         unsafe { self.get_slowly((&raw mut value).cast(), source.cast(), size_of::<T>(), pe, Completion::Blocking) }?;

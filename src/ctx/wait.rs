@@ -11,6 +11,7 @@ use crate::mem;
 use crate::net::Completion;
 use crate::route::{Routes, Target};
 use crate::segment::Operand;
+use crate::trace::{self, Event, Kind, Span};
 
 /// How a variable is compared with a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +91,7 @@ impl Context {
     /// Blocks until the symmetric `ivar` compares as wanted with `value`, and returns what it then held.
     #[inline]
     pub fn wait_until<T: Pod + PartialOrd>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<T> {
+        let _span = trace::span(move || Event::new("wait_until", Kind::Wait).at(ivar));
         let set = self.wait_set(ivar, 1, cmp, Comparands::One(value))?;
         self.routes.wait_for(|| Ok(Some(set.load(0)?).filter(|&now| cmp.holds(now, value))))
     }
@@ -97,11 +99,13 @@ impl Context {
     /// Whether the symmetric `ivar` compares as wanted with `value` now.
     #[inline]
     pub fn test<T: Pod + PartialOrd>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<bool> {
+        let _span = trace::span(move || Event::new("test", Kind::Wait).at(ivar));
         self.wait_set(ivar, 1, cmp, Comparands::One(value))?.test_all()
     }
 
     /// Reads this PE's symmetric `signal`.
     pub fn signal_fetch(&self, signal: *const u64) -> Result<u64> {
+        let _span = trace::span(move || Event::new("signal_fetch", Kind::Wait).at(signal));
         self.routes.progress()?;
         self.read_own(signal)
     }
@@ -124,6 +128,7 @@ impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status
     /// Whether all conditions hold; true if there are none.
     #[inline]
     pub fn test_all(&self) -> Result<bool> {
+        let _span = span("test_all");
         for index in self.indices() {
             if !self.holds(index)? {
                 return self.routes.after_failed_test().map(|()| false);
@@ -134,26 +139,31 @@ impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status
 
     /// The index of a variable whose condition holds. Repeated calls find every such variable in the end.
     pub fn test_any(&self) -> Result<Option<usize>> {
+        let _span = span("test_any");
         self.test(self.any()?)
     }
 
     /// Passes each index whose condition holds to `found`, and returns their number.
     pub fn test_some(&self, mut found: impl FnMut(usize)) -> Result<usize> {
+        let _span = span("test_some");
         Ok(self.test(self.some(&mut found)?)?.unwrap_or(0))
     }
 
     /// Blocks until each condition has held.
     pub fn wait_all(&self) -> Result<()> {
+        let _span = span("wait_all");
         self.indices().try_for_each(|index| self.routes.wait_for(|| Ok(self.holds(index)?.then_some(()))))
     }
 
     /// Blocks until a condition holds, and returns its index; `None`, at once, if there are no conditions.
     pub fn wait_any(&self) -> Result<Option<usize>> {
+        let _span = span("wait_any");
         if self.is_empty() { Ok(None) } else { self.routes.wait_for(|| self.any()).map(Some) }
     }
 
     /// Blocks until a condition holds, then does as [`test_some`](Self::test_some); 0, at once, if there are none.
     pub fn wait_some(&self, mut found: impl FnMut(usize)) -> Result<usize> {
+        let _span = span("wait_some");
         if self.is_empty() { Ok(0) } else { self.routes.wait_for(|| self.some(&mut found)) }
     }
 
@@ -224,6 +234,11 @@ impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status
             }
         }
     }
+}
+
+#[inline(always)]
+fn span(name: &'static str) -> Span {
+    trace::span(move || Event::new(name, Kind::Wait))
 }
 
 /// Where a search for any variable starts. A counter would fall into step with a caller that alternates between sets.

@@ -33,6 +33,11 @@ impl Strides {
         self.block == 0 || self.count == 0
     }
 
+    /// How many bytes are copied.
+    pub fn bytes(&self) -> usize {
+        self.block.saturating_mul(self.count)
+    }
+
     /// The bytes that blocks at `stride` span, relative to the start of the first block.
     #[inline]
     pub fn span(&self, stride: isize) -> Result<Range<isize>> {

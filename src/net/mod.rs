@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use courier::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
+pub use start::RDMA;
 #[cfg(any(test, fuzzing))]
 pub use tcp::fuzz;
 pub use transport::{Completion, Remote, Transport};
@@ -30,6 +31,8 @@ pub(crate) struct Network {
     pub nodes: Box<[u32]>,
     /// Whether any machine of the job has more PEs than processors.
     pub crowded: bool,
+    /// What it is, in words.
+    pub name: String,
 }
 
 /// What a transport needs to know of its job.

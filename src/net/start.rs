@@ -17,7 +17,7 @@ use crate::segment::{SegmentId, Segments};
 use crate::settings::{Net, Settings};
 
 /// The providers that are worth choosing unasked: Slingshot, EFA, Omni-Path, and InfiniBand and RoCE.
-const RDMA: [&str; 5] = ["cxi", "efa", "opx", "psm2", "verbs;ofi_rxm"];
+pub const RDMA: [&str; 5] = ["cxi", "efa", "opx", "psm2", "verbs;ofi_rxm"];
 /// The one to take when libfabric is asked for and offers none of those.
 const OVER_SOCKETS: &str = "tcp;ofi_rxm";
 
@@ -66,11 +66,12 @@ impl Network {
 
         match (fabric, cards.iter().position(|(_, theirs, _)| *theirs != kind)) {
             (Some((Offer { provider, domain, .. }, endpoint)), None) => {
-                explain(format_args!("the network is libfabric's {provider} on {domain}"));
+                let name = format!("libfabric's {provider} on {domain}");
+                explain(format_args!("the network is {name}"));
                 let names: Vec<_> = cards.into_iter().filter_map(|(.., name)| name).collect();
                 let pins_memory = endpoint.pins_memory();
                 let transport = Ofi::start(setup, endpoint, &names, bootstrap)?;
-                Ok(Self { transport, coherent_atomics: false, pins_memory, nodes, crowded })
+                Ok(Self { transport, coherent_atomics: false, pins_memory, nodes, crowded, name })
             }
             (Some((Offer { provider, domain, .. }, _)), Some(pe)) if settings.net.is_some() => {
                 Err(Error::Invalid(format!(
@@ -81,7 +82,7 @@ impl Network {
             _ => {
                 let (transport, address) = start_tcp(setup, bootstrap, choice)?;
                 explain(format_args!("the network is TCP on {address}"));
-                Ok(Self { transport, coherent_atomics: true, pins_memory: false, nodes, crowded })
+                Ok(Self { transport, coherent_atomics: true, pins_memory: false, nodes, crowded, name: "TCP".into() })
             }
         }
     }

@@ -89,7 +89,7 @@ impl Routes {
             routes: records.as_ptr() as usize,
             stride: size_of::<RoutePair>() as isize,
         };
-        let (checker, observed) = (settings.check.then(Checker::default), settings.check);
+        let (checker, observed) = (settings.check.then(Checker::default), settings.check || crate::trace::is_on());
         Self { me, segments, ipc, network, gpu: OnceLock::new(), checker, observed, world, records, same_statics }
     }
 

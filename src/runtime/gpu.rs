@@ -15,6 +15,7 @@ use crate::error::{Error, Result, message};
 use crate::segment::GpuSegment;
 use crate::stream::{Gpu, RESERVED, Sharing};
 use crate::team::{Call, Kind};
+use crate::trace::{self, Event};
 
 /// Allocations are aligned as `cudaMalloc`'s are.
 const ALIGN: usize = 256;
@@ -42,6 +43,7 @@ impl Runtime {
     /// the PE's place on its node modulo the number of GPUs. Its context is left current.
     pub fn start_gpu(&self, device: Option<usize>) -> Result<&Gpu> {
         let Some(Started { gpu, .. }) = self.gpu.get() else {
+            let _span = self.world.span("gpu", trace::Kind::Setup);
             let started = self.connect_gpus(device)?;
             return Ok(&self.gpu.get_or_init(|| started).gpu);
         };
@@ -67,18 +69,21 @@ impl Runtime {
     /// As [`allocate`](Self::allocate), in the GPU heap. It starts the GPU.
     pub fn gpu_allocate(&self, request: Request) -> Result<*mut u8> {
         self.start_gpu(None)?;
-        self.started()?.heap.lock().unwrap().allocate(&self.world, aligned(request))
+        let span = trace::span(|| Event::new("Gpu::alloc", trace::Kind::Memory).of(request.size).by("GPU"));
+        span.allocated(self.started()?.heap.lock().unwrap().allocate(&self.world, aligned(request)))
     }
 
     /// Waits for this PE's GPU work, then does as [`reallocate`](Self::reallocate) in the GPU heap.
     pub fn gpu_reallocate(&self, address: *mut u8, request: Request) -> Result<*mut u8> {
+        let span = trace::span(|| Event::new("Gpu::resize", trace::Kind::Memory).of(request.size).by("GPU"));
         let Started { gpu, heap } = self.started()?;
         gpu.drain()?;
-        heap.lock().unwrap().reallocate(&self.world, address, aligned(request))
+        span.allocated(heap.lock().unwrap().reallocate(&self.world, address, aligned(request)))
     }
 
     /// Waits for this PE's GPU work, then frees an allocation of the GPU heap on every PE, after a barrier.
     pub fn gpu_free(&self, address: *mut u8) -> Result<()> {
+        let _span = trace::span(|| Event::new("Gpu::free", trace::Kind::Memory).at(address).by("GPU"));
         let Started { gpu, heap } = self.started()?;
         gpu.drain()?;
         heap.lock().unwrap().free(&self.world, address)

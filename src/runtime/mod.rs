@@ -26,6 +26,7 @@ use crate::route::{Members, Routes};
 use crate::segment::Segments;
 use crate::settings::{Environment, Settings};
 use crate::team::{Boards, Call, Kind, Team};
+use crate::trace::{self, Event};
 
 /// The library between init and finalize. A process has at most one.
 pub struct Runtime {
@@ -52,6 +53,8 @@ impl Runtime {
         let Census { check, reservation, local_pes, nodes, same_statics, pes_on_machine, cpus_on_machine } =
             Census::take(bootstrap, &settings)?;
         settings.check = check;
+        trace::start(me, n_pes, settings.trace)?;
+        let _span = trace::span(|| Event::new("shmem_init", trace::Kind::Setup).among(n_pes));
         let crowded = pes_on_machine > cpus_on_machine;
         crate::wait::set_crowded(crowded);
 
@@ -87,17 +90,25 @@ impl Runtime {
 
     /// Waits for every PE to finish. The memory is unmapped when the last team and context have been dropped.
     fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
+        let span = trace::span(|| Event::new("shmem_finalize", trace::Kind::Setup));
         self.drain_gpu()?;
         self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
         if let Some(network) = &self.world.routes().network {
             network.transport.close(bootstrap)?;
         }
+        drop(span);
+        trace::stop();
         Ok(bootstrap.leave()?)
     }
 
     /// What the environment asked for.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// What carries operations between nodes, in words, unless every PE is mapped.
+    pub fn network(&self) -> Option<&str> {
+        self.world.routes().network.as_ref().map(|network| &*network.name)
     }
 
     /// The team of all PEs.
@@ -120,7 +131,8 @@ impl Runtime {
 
     /// Allocates on every PE, with a barrier. [`Error::OutOfMemory`] comes to all of them, and the job can go on.
     pub fn allocate(&self, request: Request) -> Result<*mut u8> {
-        self.heap.lock().unwrap().allocate(&self.world, request)
+        let span = trace::span(|| Event::new("alloc", trace::Kind::Memory).of(request.size));
+        span.allocated(self.heap.lock().unwrap().allocate(&self.world, request))
     }
 
     /// Resizes an allocation on every PE, with barriers. On [`Error::OutOfMemory`] it is unchanged.
@@ -128,7 +140,8 @@ impl Runtime {
     /// # Safety
     /// As for [`free`](Self::free), since the block may move.
     pub unsafe fn reallocate(&self, address: *mut u8, request: Request) -> Result<*mut u8> {
-        self.heap.lock().unwrap().reallocate(&self.world, address, request)
+        let span = trace::span(|| Event::new("resize", trace::Kind::Memory).of(request.size));
+        span.allocated(self.heap.lock().unwrap().reallocate(&self.world, address, request))
     }
 
     /// Frees an allocation on every PE, after a barrier.
@@ -136,6 +149,7 @@ impl Runtime {
     /// # Safety
     /// Nothing uses the block afterwards.
     pub unsafe fn free(&self, address: *mut u8) -> Result<()> {
+        let _span = trace::span(|| Event::new("free", trace::Kind::Memory).at(address));
         self.heap.lock().unwrap().free(&self.world, address)
     }
 

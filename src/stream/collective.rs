@@ -7,6 +7,7 @@ use super::Gpu;
 use super::kernels::{Arguments, Kernel, WORDS, element_type};
 use crate::error::{Error, Result};
 use crate::team::{Class, Collective, Operation, ReduceOp, Team};
+use crate::trace;
 
 /// Up to this many bytes, one kernel both waits and moves the data. Beyond, the data needs the whole GPU, which waiting
 /// blocks must not fill; so that kernel runs between two barriers.
@@ -25,6 +26,7 @@ const _: () = assert!(2 * MAX_TEAM_PES * size_of::<u64>() <= WORK_HOST_BYTES);
 impl Gpu {
     /// Queues a barrier of `team`: every member's earlier work on its stream is complete before any goes on.
     pub fn barrier(&self, stream: Stream, team: &Team) -> Result<()> {
+        let _span = team.span("Stream::barrier", trace::Kind::Barrier);
         self.meet(stream, self.device_team(team)?, &[Flags::Entry, Flags::Exit])
     }
 
@@ -40,6 +42,7 @@ impl Gpu {
         dest: *mut u8,
         source: *const u8,
     ) -> Result<()> {
+        let _span = trace::is_on().then(|| team.describe(collective, true));
         let (kernel, align, arguments) = plan(collective)?;
         let (dest, source) = collective.operands(team, dest, source)?;
         self.check(dest, align)?;

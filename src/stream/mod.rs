@@ -24,6 +24,7 @@ use teams::WorkAreas;
 
 use crate::error::{Error, Result};
 use crate::segment::{GpuSegment, Operand, SegmentId, Segments};
+use crate::trace::{self, Event};
 
 /// How the PEs share GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +127,7 @@ impl Gpu {
         shape: Shape,
         arguments: *mut *mut c_void,
     ) -> Result<()> {
+        let _span = trace::span(|| Event::new("Stream::launch_collective", trace::Kind::Order));
         // SAFETY: the caller's.
         let (most, blocks) = (unsafe { self.resident_blocks(kernel, shape) }?, shape.blocks());
         if blocks > most {
@@ -147,6 +149,7 @@ impl Gpu {
 
     /// Waits for `stream`. If a kernel's check failed, the error is that check's.
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        let _span = trace::span(|| Event::new("Stream::synchronize", trace::Kind::Order));
         self.explain(stream.synchronize())
     }
 

@@ -9,6 +9,7 @@ use crate::ctx::{Cmp, Context, SignalOp};
 use crate::error::{Error, Result};
 use crate::mem::{Atomic, Strides};
 use crate::segment::Operand;
+use crate::trace::{self, Event, Kind, Span};
 
 /// Up to this size, one block copies the data and sets the signal sooner than two kernels would.
 const ONE_BLOCK: usize = 64 << 10;
@@ -27,6 +28,7 @@ impl Gpu {
         len: usize,
         pe: usize,
     ) -> Result<()> {
+        let _span = span("Stream::put", Kind::Put, (dest, len), context, pe);
         let dest = self.locate(context, Operand::dest(dest, len), 1, pe)?;
         // SAFETY: the caller's, and `dest` is checked.
         unsafe { self.copy(stream, Direction::ToGpu, dest, source as usize, len) }
@@ -45,6 +47,7 @@ impl Gpu {
         len: usize,
         pe: usize,
     ) -> Result<()> {
+        let _span = span("Stream::get", Kind::Get, (source, len), context, pe);
         let source = self.locate(context, Operand::source(source, len), 1, pe)?;
         // SAFETY: the caller's, and `source` is checked.
         unsafe { self.copy(stream, Direction::FromGpu, source, dest as usize, len) }
@@ -52,6 +55,7 @@ impl Gpu {
 
     /// Queues a store of `value`, which has 1, 2, 4 or 8 bytes, to the symmetric `dest` on `pe` of `context`.
     pub fn p<T: Pod>(&self, stream: Stream, context: &Context, dest: *mut T, value: T, pe: usize) -> Result<()> {
+        let _span = span("Stream::p", Kind::Put, (dest.cast(), size_of::<T>()), context, pe);
         let size = const {
             assert!(matches!(size_of::<T>(), 1 | 2 | 4 | 8));
             size_of::<T>()
@@ -78,6 +82,10 @@ impl Gpu {
         strides: &Strides,
         pe: usize,
     ) -> Result<()> {
+        let _span = match direction {
+            Direction::ToGpu => span("Stream::put_strided", Kind::Put, (dest, strides.bytes()), context, pe),
+            Direction::FromGpu => span("Stream::get_strided", Kind::Get, (source, strides.bytes()), context, pe),
+        };
         let (symmetric, buffer) = direction.order(dest, source.cast_mut());
         let (operand, stride, name) = match direction {
             Direction::ToGpu => (Operand::dest(symmetric, 0), strides.dest, "source"),
@@ -109,6 +117,7 @@ impl Gpu {
         (signal, update): (*mut u64, SignalOp),
         pe: usize,
     ) -> Result<()> {
+        let _span = span("Stream::put_signal", Kind::PutSignal, (dest, len), context, pe);
         let word = self.locate_signal(context, signal, pe)?;
         let (dest, source) = (self.locate(context, Operand::dest(dest, len), 1, pe)?, source as usize);
         // SAFETY: the caller's, and both symmetric addresses are checked.
@@ -131,6 +140,7 @@ impl Gpu {
         update: SignalOp,
         pe: usize,
     ) -> Result<()> {
+        let _span = span("Stream::signal", Kind::Signal, (signal.cast(), 8), context, pe);
         let word = self.locate_signal(context, signal, pe)?;
         // SAFETY: it is checked.
         unsafe { self.update_signal(stream, word, update) }
@@ -138,6 +148,7 @@ impl Gpu {
 
     /// Holds the stream until this PE's symmetric `signal` compares as wanted with `value`.
     pub fn wait_until(&self, stream: Stream, signal: *const u64, cmp: Cmp, value: u64) -> Result<()> {
+        let _span = trace::span(|| Event::new("Stream::wait_until", Kind::Wait).at(signal));
         self.check(Operand::source(signal.cast(), 8).named("sig_addr"), 8)?;
         let word = signal as usize;
         // SAFETY: the word is checked.
@@ -243,4 +254,9 @@ fn as_memory_op(cmp: Cmp, value: u64) -> Option<MemoryOp> {
         (Cmp::Gt, ..0x7fff_ffff_ffff_ffff) => Some(MemoryOp::WaitAtLeast(value + 1)),
         _ => None,
     }
+}
+
+/// Starts to trace a transfer. Its time is that of queueing it.
+fn span(name: &'static str, kind: Kind, (address, len): (*const u8, usize), context: &Context, pe: usize) -> Span {
+    trace::span(|| Event::new(name, kind).of(len).at(address).on(context.members.get(pe)).by("GPU stream"))
 }

@@ -61,6 +61,17 @@ pub struct Client {
     error_string: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
+/// Checks that the library can be loaded.
+pub fn probe() -> io::Result<()> {
+    // SAFETY: libpmix's constructors are harmless, and it is never unloaded.
+    unsafe { Library::open(Some(LIBRARY), RTLD_LAZY) }.map(std::mem::forget).map_err(missing)
+}
+
+fn missing(error: libloading::Error) -> io::Error {
+    let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+    io::Error::other(format!("{cause}. Install libpmix2, or add the launcher's lib directory to LD_LIBRARY_PATH."))
+}
+
 impl Client {
     /// Loads the library for good, and connects.
     pub fn connect() -> io::Result<Self> {
@@ -83,12 +94,7 @@ impl Client {
                 Ok((init, client))
             }
         };
-        let (init, mut client) = load().map_err(|error: libloading::Error| {
-            let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-            io::Error::other(format!(
-                "{cause}. Install libpmix2, or add the launcher's lib directory to LD_LIBRARY_PATH."
-            ))
-        })?;
+        let (init, mut client) = load().map_err(missing)?;
         // SAFETY: `me` has room for the one record that the call writes.
         let status = unsafe { init(&mut client.me, ptr::null_mut(), 0) };
         client.check("PMIx_Init", status).map(|()| client)

@@ -6,6 +6,8 @@ mod heap;
 mod kernels;
 mod lifecycle;
 mod machine;
+#[cfg(feature = "trace")]
+mod trace;
 mod transfers;
 
 use machine::{Machine, Pe};

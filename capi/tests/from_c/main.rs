@@ -9,4 +9,6 @@ mod operations;
 mod profiler;
 mod routines;
 mod statics;
+#[cfg(feature = "trace")]
+mod trace;
 mod with_mpi;

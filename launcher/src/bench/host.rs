@@ -190,7 +190,7 @@ fn barrier(b: &Bench) -> bool {
 
 fn reduce(b @ &Bench { shmem, last, count, .. }: &Bench) -> bool {
     b.timed(true, |_| shmem.world().reduce(Sum, &b.dest[..count], &b.source[..count]));
-    (0..count).all(|index| b.dest[index].get() == (0..=last).map(|pe| value(pe, index)).sum())
+    (0..count).all(|index| b.dest[index].get() == (0..=last).map(|pe| value(pe, index)).sum::<u64>())
 }
 
 /// Without the barrier, the root would run ahead and only the rate would be measured.

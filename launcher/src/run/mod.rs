@@ -1,7 +1,7 @@
 //! `oshrun`: turns a command line into a job, and the job's end into an exit status.
 
 mod console;
-mod mpirun;
+pub mod mpirun;
 mod options;
 
 use std::ffi::{OsStr, OsString};
@@ -13,16 +13,19 @@ use std::process::{Command, ExitCode, Stdio};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use oxshmem::raw::trace::Categories;
 use oxshmem_job::{Error, Job};
 use oxshmem_sys::spawn::{is_ignored, restore_default};
 
 use console::Console;
 use options::Options;
 
+use crate::profile::Profile;
+
 const FORWARDED: [Signal; 8] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
 
 /// Why no job ran: the exit status, and one line for the user.
-struct Refusal(u8, String);
+pub struct Refusal(u8, String);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
@@ -65,11 +68,20 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode, Refusal> {
     if programs.iter().any(|options| !options.host.is_empty() || options.hostfile.is_some()) {
         return Err(mpirun::hand_over(&programs));
     }
-    let job = plan(&programs)?;
+    let mut job = plan(&programs)?;
+    let profile = programs.iter().find_map(|options| options.profile.as_ref());
+    let profile =
+        profile.map(|name| Profile::attach(&mut job, name.as_ref())).transpose().map_err(|why| Refusal(2, why))?;
     let console = Console::new(job.commands.len(), programs.iter().any(|options| options.tag_output));
-    let outcome = job.run(console.clone())?;
+    let mut outcome = job.run(console.clone())?;
     if let Some(message) = &outcome.message {
         console.report(message);
+    }
+    if let Some(written) = profile.map(|profile| profile.write(&outcome)) {
+        if written.is_err() && outcome.status == 0 {
+            outcome.status = 1;
+        }
+        console.report(&format!("oshrun: {}", written.unwrap_or_else(|why| why)));
     }
     // A shell leaves a loop at Ctrl-C only if the command dies of it.
     if outcome.signal == Some(SIGINT) {
@@ -101,6 +113,9 @@ fn plan(programs: &[Options]) -> Result<Job, Refusal> {
         for _ in 0..count {
             let mut command = Command::new(&program);
             command.args(&options.command[1..]).envs(variables.clone()).stdin(Stdio::null());
+            if io::stderr().is_terminal() {
+                command.env(Categories::TERMINAL_VARIABLE, "1");
+            }
             if let Some(directory) = directory {
                 command.current_dir(directory);
             }

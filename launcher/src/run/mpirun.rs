@@ -9,27 +9,40 @@ use std::process::Command;
 use super::options::Options;
 use super::{Refusal, locate};
 
+/// Whose command line an `mpirun` takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    OpenMpi,
+    Hydra,
+}
+
+/// That of the `mpirun` in `PATH`.
+pub fn dialect() -> Result<Dialect, Refusal> {
+    let output = Command::new("mpirun").arg("--version").output().map_err(|error| {
+        Refusal(127, format!("other hosts are reached through mpirun: {error}. Install Open MPI or MPICH."))
+    })?;
+    match String::from_utf8_lossy(&output.stdout) {
+        version if version.contains("HYDRA") => Ok(Dialect::Hydra),
+        version if version.contains("open-mpi.org") || version.contains("Open MPI") => Ok(Dialect::OpenMpi),
+        _ => Err(Refusal(
+            1,
+            "the mpirun in PATH is neither Open MPI's nor MPICH's. Start the program with it yourself.".into(),
+        )),
+    }
+}
+
 /// Replaces this process with Open MPI's or MPICH's `mpirun`, or says why not.
 pub fn hand_over(programs: &[Options]) -> Refusal {
     if programs.iter().any(|options| options.nodes.is_some()) {
         return Refusal(2, "--nodes simulates nodes on this machine, so it cannot go with --host or --hostfile".into());
     }
-    let version = match Command::new("mpirun").arg("--version").output() {
-        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
-        Err(error) => {
-            return Refusal(
-                127,
-                format!("other hosts are reached through mpirun: {error}. Install Open MPI or MPICH."),
-            );
-        }
-    };
-    let hydra = version.contains("HYDRA");
-    if !hydra && !version.contains("open-mpi.org") && !version.contains("Open MPI") {
-        return Refusal(
-            1,
-            "the mpirun in PATH is neither Open MPI's nor MPICH's. Start the program with it yourself.".into(),
-        );
+    if programs.iter().any(|options| options.profile.is_some()) {
+        return Refusal(2, "--profile records a job on this machine, so it cannot go with --host or --hostfile".into());
     }
+    let hydra = match dialect() {
+        Ok(dialect) => dialect == Dialect::Hydra,
+        Err(refusal) => return refusal,
+    };
     let mut mpirun = Command::new("mpirun");
     let mut exported = Vec::new();
     for (name, _) in env::vars_os() {

@@ -34,6 +34,10 @@ pub struct Options {
     /// End the job, with status 124, after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     pub timeout: Option<Duration>,
+    /// Write NAME.html, a page of the job's traffic and waits, and NAME.json, a timeline for Perfetto [default: oxshmem-profile]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = crate::profile::DEFAULT_NAME)]
+    pub profile: Option<OsString>,
     /// Start the PEs in this directory
     #[arg(long, alias = "wd", value_name = "DIR")]
     pub wdir: Option<PathBuf>,

@@ -2,9 +2,11 @@
 
 mod command_line;
 mod conformance;
+mod doctor;
 mod endings;
 mod harness;
 mod namespaces;
 mod network;
 mod output;
 mod pe;
+mod profile;

@@ -24,7 +24,8 @@ static BEFORE_MAIN: extern "C" fn() = {
         if let [_, flag, name, ..] = &arguments[..]
             && flag == "--pe"
         {
-            name.strip_prefix("shmem-").map_or_else(|| run(name), crate::network::run);
+            let other = || name.strip_prefix("profile-").map_or_else(|| run(name), crate::profile::run);
+            name.strip_prefix("shmem-").map_or_else(other, crate::network::run);
             exit(0);
         }
     }

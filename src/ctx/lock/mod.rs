@@ -8,6 +8,7 @@ use super::Context;
 use crate::error::Result;
 use crate::mem::{Atomic, AtomicOp};
 use crate::segment::Operand;
+use crate::trace::{self, Event, Kind};
 
 impl Context {
     /// Takes the lock at the symmetric address `lock`, after the PEs that asked earlier.
@@ -15,6 +16,7 @@ impl Context {
     /// # Safety
     /// `lock` was zero on every PE, and is used only through the lock routines of contexts on one team.
     pub unsafe fn set_lock(&self, lock: *mut i64) -> Result<()> {
+        let _span = trace::span(move || Event::new("set_lock", Kind::Lock).at(lock));
         self.acquire(lock, |lock| lock.lock().map(|()| true)).map(drop)
     }
 
@@ -23,6 +25,7 @@ impl Context {
     /// # Safety
     /// As for [`set_lock`](Self::set_lock).
     pub unsafe fn test_lock(&self, lock: *mut i64) -> Result<bool> {
+        let _span = trace::span(move || Event::new("test_lock", Kind::Lock).at(lock));
         let taken = self.acquire(lock, Lock::try_lock)?;
         if !taken {
             self.routes.after_failed_test()?;
@@ -35,6 +38,7 @@ impl Context {
     /// # Safety
     /// As for [`set_lock`](Self::set_lock).
     pub unsafe fn clear_lock(&self, lock: *mut i64) -> Result<()> {
+        let _span = trace::span(move || Event::new("clear_lock", Kind::Lock).at(lock));
         let lock = Lock::at(self, lock)?;
         // The release of the lock orders this PE's stores, so only a transport has anything to complete.
         self.routes.complete()?;
