@@ -76,15 +76,13 @@ struct Bench {
         if (me == 0) std::printf("%s\t%.*f\t%s\n", name.c_str(), value < 20 ? 2 : 0, value, unit), std::fflush(stdout);
     }
 
-    template <class... Scope>
-    void latency(const std::string &name, void (*kernel)(World, int, long *, int, Scope...), const Sizes &sizes,
-                 int trips, Scope... scope) {
+    void latency(const std::string &name, void (*kernel)(World, int, long *, int), const Sizes &sizes, int trips) {
         if (!wanted(name)) return;
         const int rounds = 5000;
         long *word = reinterpret_cast<long *>(dests), last;
         const double time = best_median(
             sizes, [&] { CHECK(cudaMemsetAsync(dests, 0, KiB, stream)); },
-            [&](int threads) { kernel<<<1, threads, 0, stream>>>(world, me, word, rounds, scope...); });
+            [&](int threads) { kernel<<<1, threads, 0, stream>>>(world, me, word, rounds); });
         copy_now(&last, word, sizeof last, stream);
         report(name, me != 1 || last == rounds, time / rounds / trips, "us");
     }
@@ -94,7 +92,7 @@ struct Bench {
         const std::string name = what + " " + size.name();
         if (!wanted(name)) return;
         char *dest = dests + size.dest_offset, *source = sources + size.source_offset;
-        const int rounds = size.bytes < 100 * KiB ? 500 : size.bytes < 8 * MiB ? 30 : 2;
+        const int rounds = size.bytes < 100 * KiB ? 500 : size.bytes < 8 * MiB ? 30 : 4;
         const size_t span = std::min(capacity - KiB, size.bytes * n_pes);
         fill<<<256, 256, 0, stream>>>(kind, source, span, me);
         const double time = best_median(
@@ -134,29 +132,44 @@ struct Bench {
         });
     }
 
-    void stream_row(const std::string &name, Kind kind, Case size) {
+    // Queues `rounds` calls. With `in_graph`, the first time captures them into `replay`, which leaves the host's cost
+    // of a launch out of the later times.
+    template <class Enqueue> void repeat(int rounds, bool in_graph, cudaGraphExec_t &replay, Enqueue enqueue) {
+        if (!replay) {
+            if (in_graph) CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+            for (int i = 0; i < rounds; i++) enqueue();
+            if (!in_graph) return;
+            cudaGraph_t graph;
+            CHECK(cudaStreamEndCapture(stream, &graph));
+            CHECK(cudaGraphInstantiateWithFlags(&replay, graph, 0));
+        }
+        CHECK(cudaGraphLaunch(replay, stream));
+    }
+
+    void stream_row(const std::string &name, Kind kind, Case size, bool in_graph = false) {
         const auto team = CONSTANT(TEAM_WORLD);
         const size_t n = size.bytes;
-        moving("stream: " + name, kind, size, one_thread, [&](char *dest, char *source, int rounds, int) {
+        cudaGraphExec_t replay = nullptr;
+        const auto run = [&](char *dest, char *source, int rounds, int) {
             float *to = reinterpret_cast<float *>(dest), *from = reinterpret_cast<float *>(source);
-            for (int i = 0; i < rounds; i++) {
+            repeat(rounds, in_graph, replay, [&] {
                 if (kind == Kind::put && me == 0) SHMEMX(putmem_on_stream)(dest, source, n, 1, stream);
                 if (kind == Kind::reduce) SHMEMX(float_sum_reduce_on_stream)(team, to, from, n / 4, stream);
                 if (kind == Kind::broadcast) SHMEMX(char_broadcast_on_stream)(team, dest, source, n, 0, stream);
                 if (kind == Kind::fcollect) SHMEMX(char_fcollect_on_stream)(team, dest, source, n, stream);
                 if (kind == Kind::alltoall) SHMEMX(char_alltoall_on_stream)(team, dest, source, n, stream);
-            }
-        });
+            });
+        };
+        moving((in_graph ? "graph: " : "stream: ") + name, kind, size, one_thread, run);
     }
 
     // A row that moves no data.
-    template <class Enqueue> void stream_latency(const std::string &name, Enqueue enqueue) {
+    template <class Enqueue> void stream_latency(const std::string &name, bool in_graph, Enqueue enqueue) {
         if (!wanted(name)) return;
         const int rounds = 500;
-        const auto repeat = [&](int) {
-            for (int i = 0; i < rounds; i++) enqueue();
-        };
-        report(name, true, best_median(one_thread, [] {}, repeat) / rounds, "us");
+        cudaGraphExec_t replay = nullptr;
+        const auto run = [&](int) { repeat(rounds, in_graph, replay, enqueue); };
+        report(name, true, best_median(one_thread, [] {}, run) / rounds, "us");
     }
 
     void latencies() {
@@ -166,10 +179,10 @@ struct Bench {
         latency("kernel: fetch-add", fetch_add, one_thread, 1);
         latency("kernel: block barrier", barriers<>, any_block, 1);
 #ifndef NVSHMEM
-        const auto scope = SHMEMX_SCOPE_DEVICE;
-        latency("kernel: p + quiet, device scope", p_and_quiet<shmemx_scope_t>, one_thread, 1, scope);
-        latency("kernel: put with signal, one way, device scope", ping_pong<shmemx_scope_t>, one_thread, 2, scope);
-        latency("kernel: block barrier, device scope", barriers<shmemx_scope_t>, any_block, 1, scope);
+        constexpr auto scope = SHMEMX_SCOPE_DEVICE;
+        latency("kernel: p + quiet, device scope", p_and_quiet<scope>, one_thread, 1);
+        latency("kernel: put with signal, one way, device scope", ping_pong<scope>, one_thread, 2);
+        latency("kernel: block barrier, device scope", barriers<scope>, any_block, 1);
 #endif
     }
 
@@ -184,15 +197,15 @@ struct Bench {
         for (int blocks : {1, 8, 128})
             bare_transfer(blocks, {blocks == 1 ? 16 * MiB : blocks == 8 ? 64 * MiB : 256 * MiB});
         kernel_transfer<Kind::put>("put", 1, {16 * MiB});
-        kernel_transfer<Kind::put>("put", 128, {256 * MiB});
+        for (int blocks : {128, 4096}) kernel_transfer<Kind::put>("put", blocks, {256 * MiB});
         for (Case size : {Case{64 * MiB}, {64 * MiB, 4}, {64 * MiB, 1}, {50000017, 3, 9}})
             kernel_transfer<Kind::put>("put", 8, size);
         for (Case size : {Case{64 * MiB}, {64 * MiB, 1}}) kernel_transfer<Kind::get>("get", 8, size);
     }
 
     void on_streams() {
-        stream_latency("floor: empty kernel", [&] { nothing<<<1, 32, 0, stream>>>(); });
-        stream_latency("stream: barrier", [&] { SHMEMX(barrier_all_on_stream)(stream); });
+        stream_latency("floor: empty kernel", false, [&] { nothing<<<1, 32, 0, stream>>>(); });
+        stream_latency("stream: barrier", false, [&] { SHMEMX(barrier_all_on_stream)(stream); });
         moving("floor: driver's copy,", Kind::put, {256 * MiB}, one_thread,
                [&](char *dest, char *source, int rounds, int) {
                    for (int i = 0; me == 0 && i < rounds; i++)
@@ -206,6 +219,12 @@ struct Bench {
         stream_row("broadcast", Kind::broadcast, {MiB});
         stream_row("fcollect", Kind::fcollect, {MiB});
     }
+
+    void in_graphs() {
+        stream_latency("graph: barrier", true, [&] { SHMEMX(barrier_all_on_stream)(stream); });
+        stream_row("sum reduce", Kind::reduce, {4 * KiB}, true);
+        stream_row("alltoall", Kind::alltoall, {4 * KiB}, true);
+    }
 };
 
 int main(int argc, char **argv) {
@@ -214,5 +233,6 @@ int main(int argc, char **argv) {
     bench.latencies();
     bench.in_kernels();
     bench.on_streams();
+    bench.in_graphs();
     SHMEM(finalize)();
 }

@@ -38,23 +38,23 @@ __global__ void verify(Kind kind, const char *dest, size_t bytes, int me, int n_
     }
 }
 
-// The latency kernels leave `rounds` in PE 1's `word`. The trailing `scope` is empty, or one of oxshmem's.
+// The latency kernels leave `rounds` in PE 1's `word`. `Scope` is empty, or one of oxshmem's.
 
-template <class... Scope> __global__ void p_and_quiet(World world, int me, long *word, int rounds, Scope... scope) {
+template <auto... Scope> __global__ void p_and_quiet(World world, int me, long *word, int rounds) {
     for (int i = 1; me == 0 && i <= rounds; i++) {
         DEVICE(long_p, word, i, 1);
-        DEVICE(quiet, scope...);
+        DEVICE(quiet, Scope...);
     }
 }
 
 // Each round is two one-way trips.
-template <class... Scope> __global__ void ping_pong(World world, int me, long *word, int rounds, Scope... scope) {
+template <auto... Scope> __global__ void ping_pong(World world, int me, long *word, int rounds) {
     auto *signal = reinterpret_cast<uint64_t *>(word + 32);
     for (long i = 1; me < 2 && i <= rounds; i++) {
-        if (me == 1) DEVICE(signal_wait_until, signal, CONSTANT(CMP_GE), i, scope...);
+        if (me == 1) DEVICE(signal_wait_until, signal, CONSTANT(CMP_GE), i, Scope...);
         const long payload = i;
-        DEVICE(long_put_signal, word, &payload, 1, signal, i, CONSTANT(SIGNAL_SET), 1 - me, scope...);
-        if (me == 0) DEVICE(signal_wait_until, signal, CONSTANT(CMP_GE), i, scope...);
+        DEVICE(long_put_signal, word, &payload, 1, signal, i, CONSTANT(SIGNAL_SET), 1 - me, Scope...);
+        if (me == 0) DEVICE(signal_wait_until, signal, CONSTANT(CMP_GE), i, Scope...);
     }
 }
 
@@ -64,10 +64,10 @@ __global__ void fetch_add(World world, int me, long *word, int rounds) {
     for (int i = 0; me == 0 && i < rounds; i++) old = DEVICE(long_atomic_fetch_add, word, old + 2 - i, 1);
 }
 
-template <class... Scope> __global__ void barriers(World world, int me, long *word, int rounds, Scope... scope) {
+template <auto... Scope> __global__ void barriers(World world, int me, long *word, int rounds) {
     for (int i = 1; i <= rounds; i++) {
         if (i == rounds && me == 0 && threadIdx.x == 0) DEVICE(long_p, word, i, 1);
-        DEVICEX(barrier_all_block, scope...);
+        DEVICEX(barrier_all_block, Scope...);
     }
 }
 
