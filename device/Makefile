@@ -13,8 +13,8 @@ HEADERS = $(wildcard examples/*.h bench/*.h tests/*.h tests/kernels/*.h $(OXSHME
 
 vpath %.cu examples bench tests
 
-.PHONY: all
-all: $(addprefix $(BUILD)/,jacobi experts bench on_gpu on_gpu_checked)
+.PHONY: programs test compare
+programs: $(addprefix $(BUILD)/,jacobi experts bench on_gpu)
 
 $(BUILD)/%: %.cu $(HEADERS) | $(BUILD)
 	$(COMPILE) $< $(LINK) -o $@
@@ -31,8 +31,7 @@ $(BUILD):
 	mkdir -p $@
 
 # With one GPU for several PEs, run these two through with-mps.sh.
-.PHONY: test compare
-test: all
+test: programs $(BUILD)/on_gpu_checked
 	tests/on_gpu.sh $(OXSHMEM)/bin/oshrun $(BUILD)
 
 compare: $(BUILD)/bench $(BUILD)/bench_nvshmem
