@@ -54,7 +54,7 @@ impl Runtime {
             Census::take(bootstrap, &settings)?;
         settings.check = check;
         trace::start(me, n_pes, settings.trace)?;
-        let _span = trace::span(|| Event::new("shmem_init", trace::Kind::Setup).among(n_pes));
+        let _span = trace::span(|| Event::new("shmem_init", trace::Kind::Init).among(n_pes));
         let crowded = pes_on_machine > cpus_on_machine;
         crate::wait::set_crowded(crowded);
 

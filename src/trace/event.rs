@@ -30,8 +30,10 @@ pub enum Kind {
     Collective,
     /// Allocates or frees.
     Memory,
-    /// Starts or ends the library, a GPU or a team.
+    /// Makes or destroys a team, starts a GPU, or stops the library.
     Setup,
+    /// Starts the library.
+    Init,
 }
 
 impl Kind {

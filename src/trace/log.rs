@@ -45,7 +45,7 @@ impl Categories {
             Kind::PutSignal => SIGNAL | COPY,
             Kind::Signal => SIGNAL,
             Kind::Wait => SIGNAL | SYNC,
-            Kind::Lock | Kind::Order | Kind::Barrier | Kind::Setup => SYNC,
+            Kind::Lock | Kind::Order | Kind::Barrier | Kind::Setup | Kind::Init => SYNC,
             Kind::Collective => SYNC | COPY,
             Kind::Memory => MEM,
         }
@@ -117,7 +117,8 @@ pub(super) fn outcome(event: &Event, nanoseconds: u64) {
     if LOG.read().unwrap().categories.0 & categories.0 != 0 {
         let (facts, time) = (event.to_string(), Duration::from_nanos(nanoseconds));
         let comma = if facts.is_empty() { "" } else { ", " };
-        print(categories, event.name, format_args!(": {facts}{comma}took {time:.1?}"));
+        let decimals = usize::from(nanoseconds >= 1000);
+        print(categories, event.name, format_args!(": {facts}{comma}took {time:.decimals$?}"));
     }
 }
 

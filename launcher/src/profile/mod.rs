@@ -58,7 +58,7 @@ impl Profile {
         let ended = now();
         let records = (0..self.commands.len()).map(|pe| self.recording.read(pe)).collect::<io::Result<Vec<_>>>();
         let records = records.map_err(|cause| format!("cannot read the profile: {cause}"))?;
-        let summaries = || records.iter().map(|record| &record.summary).filter(|summary| summary.pid != 0);
+        let summaries = || records.iter().map(|record| &record.summary).filter(|summary| summary.started != 0);
         let Some(start) = summaries().map(|summary| summary.started).min() else {
             return Ok("no profile was written, since no PE started an oxshmem library that can record one".into());
         };
@@ -111,6 +111,7 @@ fn activity(kind: Kind) -> &'static str {
         Kind::Barrier => "barrier",
         Kind::Collective => "collective",
         Kind::Memory | Kind::Setup => "setup",
+        Kind::Init => "init",
     }
 }
 

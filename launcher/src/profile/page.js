@@ -8,13 +8,13 @@ const nPes = job.pes.length;
 // In the order of `Layer::ALL`.
 const LAYERS = [["Puts", "#2f7ed8"], ["Gets", "#1fa187"], ["Atomics and signals", "#e69f00"], ["Collectives", "#9467bd"]]
   .map(([name, colour], index) => ({ name, colour, ...job.layers[index] }));
-// The keys are those of `activity`.
+// The keys are those of `activity`. Its "init" is left out, since in a short job that would dwarf the rest.
 const WAITING = [
   { key: "barrier", name: "Barriers", colour: "#d5573b" },
   { key: "collective", name: "Collectives", colour: "#9467bd" },
   { key: "wait", name: "Waits, tests and locks", colour: "#e69f00" },
   { key: "quiet", name: "Fence and quiet", colour: "#1fa187" },
-  { key: "setup", name: "Start, end and allocation", colour: "#8792a2" },
+  { key: "setup", name: "Allocation, teams and finalize", colour: "#8792a2" },
 ];
 const ACTIVITIES = [
   ...WAITING,
@@ -34,8 +34,8 @@ const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
 function scaled(value, step, units) {
   let unit = 0;
-  for (; value >= Math.min(step, 999.5) && unit < units.length - 1; unit++) value /= step;
-  return `${Number(value.toPrecision(3))}${units[unit]}`;
+  for (; Math.round(value) >= step && unit < units.length - 1; unit++) value /= step;
+  return `${value >= 100 ? Math.round(value) : Number(value.toPrecision(3))}${units[unit]}`;
 }
 const bytes = (value) => scaled(value, 1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
 const short = (value) => scaled(value, 1000, ["", "k", "M", "G", "T"]);
@@ -93,9 +93,9 @@ function bars(rows, series, length = (share) => share) {
   }));
 }
 
-/** Up to 16 evenly spaced indices below `count`. */
+/** Evenly spaced indices below `count`, few enough for their labels to fit. */
 function ticks(count) {
-  const step = 2 ** Math.max(0, Math.ceil(Math.log2(count / 16)));
+  const step = 2 ** Math.max(0, Math.ceil(Math.log2(count / (count > 100 ? 8 : 16))));
   return range(0, Math.ceil(count / step)).map((index) => index * step);
 }
 
@@ -208,7 +208,7 @@ const pes = job.pes.map((pe, number) => {
   const spent = { ...pe.spent, outside: Math.max(0, pe.life - sum(Object.values(pe.spent))) };
   const values = ACTIVITIES.map(({ key }) => spent[key] ?? 0);
   const waiting = sum(values.slice(0, WAITING.length));
-  const total = `${time(waiting)} waiting (${percent(waiting / sum(values))})`;
+  const total = `${time(waiting)} waiting (${percent(waiting / sum(values) || 0)})`;
   const lines = ACTIVITIES.flatMap((activity, index) => (values[index] ? [`${activity.name}: ${time(values[index])}`] : []));
   return { number, name, values, waiting, total, tip: [`${name}: ${total}`, ...lines], stuck: pe.stuck };
 });
@@ -217,7 +217,7 @@ const recorded = pes.filter((pe) => job.pes[pe.number]);
 /** A column for each PE, for jobs with too many for rows. */
 function timeColumns() {
   const [left, top, width, height] = [62, 8, 1060, 240];
-  const longest = largest(pes.map((pe) => sum(pe.values)));
+  const longest = largest(pes.map((pe) => sum(pe.values))) || 1;
   const step = width / nPes;
   const columns = pes.flatMap(({ number, values }) => {
     let y = top + height;
@@ -241,7 +241,7 @@ function drawTime() {
   const order = [...recorded].sort((a, b) => a.waiting - b.waiting);
   const [least, most] = [order[0], order.at(-1)];
   const spread = `${least.name} waited least (${time(least.waiting)}), and ${most.name} most (${time(most.waiting)}). `;
-  show("time-note", [order.length > 1 ? spread : "", "Waiting is all the time in calls that can depend on another PE."]);
+  show("time-note", [order.length > 1 ? spread : "", "Waiting is the time in calls that can depend on another PE, after init."]);
   show("time-legend", legend(ACTIVITIES.filter((_, index) => pes.some((pe) => pe.values[index]))));
   show("time", [nPes <= 32 ? bars(pes, ACTIVITIES) : timeColumns()]);
 }
@@ -262,9 +262,9 @@ function drawHeader() {
 
   const total = (measure) => sum(LAYERS.flatMap((layer) => layer.sizes[measure]));
   const tiles = [
-    [job.nodes > 1 ? `PEs, on ${job.nodes} simulated nodes` : "PEs", whole(nPes)],
+    [job.nodes > 1 ? `PEs, on ${job.nodes} nodes` : "PEs", whole(nPes)],
     ["From init to the end", time(job.duration)],
-    ["Time waiting", percent(sum(recorded.map((pe) => pe.waiting)) / sum(recorded.flatMap((pe) => pe.values)))],
+    ["Time waiting", percent(sum(recorded.map((pe) => pe.waiting)) / sum(recorded.flatMap((pe) => pe.values)) || 0)],
     ["Data moved", bytes(total("bytes"))],
     ["Messages", short(total("calls"))],
     ["Calls", short(calls)],

@@ -73,7 +73,7 @@ fn traffic(run: &Run, layer: Layer) -> Value {
 
 /// How long a PE ran, how it spent that time in the library, and what it was in when the job ended.
 fn time_of(Record { summary, routines, slices }: &Record, end: u64) -> Value {
-    if summary.pid == 0 {
+    if summary.started == 0 {
         return Value::Null;
     }
     let stuck = slices.iter().filter(|slice| slice.count.calls == 0);

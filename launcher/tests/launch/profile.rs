@@ -92,6 +92,13 @@ fn a_job_whose_pe_is_killed_still_has_its_profile_and_its_status() {
 }
 
 #[test]
+fn programs_that_a_wrapper_runs_in_turn_add_up() {
+    let Profile { figures, .. } = profile(oshrun("-np 2 --profile").args(script("$PE profile-few; $PE profile-few")));
+    assert_eq!(figures["layers"][0]["matrix"]["bytes"], json!([0, 200, 200, 0]));
+    assert_eq!(figures["routines"]["put"]["calls"], 4);
+}
+
+#[test]
 fn arguments_stay_text_in_both_files() {
     let words = ["\"'\\\n", "</script><!--<script>", "{figures}"];
     let mut command = oshrun("-np 2 --profile");

@@ -113,11 +113,9 @@ impl Slice {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Summary {
-    /// The process, or 0 if the PE has recorded nothing.
-    pub pid: u64,
     /// When the PE's last finalize ended; 0 if it was running at its end.
     pub finished: u64,
-    /// When its first init began.
+    /// When its first init began; 0 if it has recorded nothing.
     pub started: u64,
     /// The timeline has left out slices that took up to this long.
     pub shortest: u64,

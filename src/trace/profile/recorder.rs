@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{env, io, slice};
 
+use bytemuck::Zeroable;
 use oxshmem_sys::mapping::{Mapping, page_size};
 
 use super::timeline::Timeline;
@@ -99,7 +100,8 @@ impl Recorder {
         // and the launcher reads them only after the job.
         let (summary, routines, slices) = unsafe {
             let base = mapping.as_ptr().add(me * len);
-            if base.cast::<Summary>().read_volatile().pid != 0 {
+            // A wrapper may run several programs in turn, and each adds to the record.
+            if matches!(base.cast::<Summary>().read_volatile(), Summary { started: 1.., finished: 0, .. }) {
                 return Ok(None);
             }
             (
@@ -109,19 +111,23 @@ impl Recorder {
             )
         };
         std::mem::forget(mapping);
-        (summary.pid, summary.started) = (std::process::id().into(), now());
+        if summary.started == 0 {
+            summary.started = now();
+        }
         Ok(Some(Self { summary, routines, slices, indices: BTreeMap::new(), group: layout.group() }))
     }
 
     fn slice(&mut self, event: &Event, start: u64, end: u64) -> Slice {
         let Event { name, kind, bytes, pe, .. } = *event;
-        let next = self.indices.len().min(MAX_ROUTINES - 1);
         let routine = *self.indices.entry((name.as_ptr() as usize, name.len(), kind)).or_insert_with(|| {
-            let routine = &mut self.routines[next];
-            routine.name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte);
-            routine.kind = kind as u64;
-            self.summary.n_routines = next as u64 + 1;
-            next as u16
+            let mut new = Routine { kind: kind as u64, ..Zeroable::zeroed() };
+            new.name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte);
+            let known = (self.summary.n_routines as usize).min(MAX_ROUTINES - 1);
+            let index = self.routines[..known].iter().position(|old| (old.name, old.kind) == (new.name, new.kind));
+            index.unwrap_or_else(|| {
+                (self.routines[known], self.summary.n_routines) = (new, known as u64 + 1);
+                known
+            }) as u16
         });
         let (count, pe) = (Count { calls: 1, bytes: bytes as u64 }, pe.map_or(Slice::NO_PE, |pe| pe as u32));
         Slice { start, end, count, pe, routine, thread: thread() as u16 }
