@@ -20,7 +20,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test test-verbs compare compare-net install uninstall dist distcheck clean
+.PHONY: all run test test-gpu test-verbs compare compare-net install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -30,6 +30,15 @@ run:
 
 test:
 	$(CARGO) test --workspace
+
+# Needs a GPU. On NVIDIA's, the host side is tested without MPS and then with it.
+test-gpu: all
+	CARGO=$(CARGO) tests/gpu/build.sh $(PROFILE) $(TREE) $(OUTPUT)/gpu-tests
+	tests/gpu/run.sh $(TREE)/bin/oshrun $(OUTPUT)/gpu-tests
+	$(if $(WITH_MPS),$(WITH_MPS) tests/gpu/run.sh $(TREE)/bin/oshrun $(OUTPUT)/gpu-tests)
+	$(WITH_MPS) $(MAKE) -C device test OXSHMEM=$(abspath $(TREE)) BUILD=$(abspath $(OUTPUT))/device
+
+test-gpu: WITH_MPS = $(shell command -v nvidia-cuda-mps-control >/dev/null && echo device/with-mps.sh)
 
 # Runs in an emulated guest with a Soft-RoCE device, whose memory is too small to pin 4 GiB.
 test-verbs:

@@ -13,21 +13,13 @@ use crate::trace;
 /// blocks must not fill; so that kernel runs between two barriers.
 const MEETS_UP_TO: usize = 2 << 20;
 
-/// The two sets of flags of a handshake. A member raises its flag of one set only after it has heard from everyone on
-/// the other, which they signalled after lowering the first. So the values never change, as a graph needs.
-#[derive(Clone, Copy)]
-enum Flags {
-    Entry,
-    Exit,
-}
-
-const _: () = assert!(2 * MAX_TEAM_PES * size_of::<u64>() <= WORK_HOST_BYTES);
+const _: () = assert!(MAX_TEAM_PES * size_of::<u64>() <= WORK_HOST_BYTES);
 
 impl Gpu {
     /// Queues a barrier of `team`: every member's earlier work on its stream is complete before any goes on.
     pub fn barrier(&self, stream: Stream, team: &Team) -> Result<()> {
         let _span = team.span("Stream::barrier", trace::Kind::Barrier);
-        self.meet(stream, self.device_team(team)?, &[Flags::Entry, Flags::Exit])
+        self.meet(stream, self.device_team(team)?)
     }
 
     /// Queues a collective of `team` on buffers that are at the same place in every member's GPU heap.
@@ -64,20 +56,20 @@ impl Gpu {
                 let share = (team.work as usize + WORK_COLLECT_BYTES, MemoryOp::Write(source.len as u64));
                 self.explain(stream.memory_ops([share]))?;
             }
-            self.meet(stream, team, &[Flags::Entry])?;
+            self.meet(stream, team)?;
             self.launch(stream, kernel, bytes, arguments)?;
         }
-        self.meet(stream, team, &[Flags::Exit])
+        self.meet(stream, team)
     }
 
-    /// Holds the stream until every member's has come this far: in a kernel, or else by a handshake on each of `flags`.
-    fn meet(&self, stream: Stream, team: device::Team, flags: &[Flags]) -> Result<()> {
+    /// Holds the stream until every member's has come this far: in a kernel, or else by a handshake.
+    fn meet(&self, stream: Stream, team: device::Team) -> Result<()> {
         // SAFETY: the work areas last as long as the heap.
         unsafe {
             if self.sharing.overlap {
                 self.launch(stream, Kernel::Barrier, 0, Arguments { team, ..Default::default() })
             } else {
-                self.explain(stream.memory_ops(flags.iter().flat_map(|&flags| handshake(team, flags))))
+                self.explain(stream.memory_ops(handshake(team)))
             }
         }
     }
@@ -127,12 +119,13 @@ fn plan(collective: Collective) -> Result<(Kernel, usize, Arguments)> {
     })
 }
 
-/// Raises this PE's flag on every other member, then waits for each of theirs and lowers it.
-fn handshake(team: device::Team, flags: Flags) -> impl Iterator<Item = (usize, MemoryOp)> {
+/// Raises this PE's flag on every other member, once that member has lowered it after the last time; then waits for each
+/// of theirs, and lowers it. So the values never change from one call to the next, as a graph needs.
+fn handshake(team: device::Team) -> impl Iterator<Item = (usize, MemoryOp)> {
     let device::Context { my_pe, n_pes, stride, heap_stride, .. } = team.ctx;
-    let flag = move |of: i32| team.work as usize + WORK_HOST_OFFSET + (flags as usize * MAX_TEAM_PES + of as usize) * 8;
+    let flag = move |of: i32| team.work as usize + WORK_HOST_OFFSET + of as usize * size_of::<u64>();
     let others = move || (0..n_pes).filter(move |&pe| pe != my_pe);
     let on = move |pe: i32| flag(my_pe).wrapping_add_signed(((pe - my_pe) * stride) as isize * heap_stride as isize);
-    let raise = others().map(move |pe| (on(pe), MemoryOp::Write(1)));
-    raise.chain(others().flat_map(move |pe| [(flag(pe), MemoryOp::WaitEqual(1)), (flag(pe), MemoryOp::Write(0))]))
+    let flip = |word, from| [(word, MemoryOp::WaitEqual(from)), (word, MemoryOp::Write(1 - from))];
+    others().flat_map(move |pe| flip(on(pe), 0)).chain(others().flat_map(move |pe| flip(flag(pe), 1)))
 }

@@ -1,14 +1,23 @@
 //! Blocking copies between GPU memory and any other, and the pool of streams, buffers and events that they use.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use oxshmem_sys::gpu::{Context, Event, MemoryKind, OwnedStream, Pinned, Registration, Result, Stream};
 
-/// The size of each half of a lane's staging buffer. The processor fills or empties one while the GPU has the other.
-pub(super) const PIECE: usize = 1 << 20;
+use super::{on_threads, processors};
 
-/// Pageable memory of this size or more is pinned in place. `oxshmem bench copy` shows where that begins to pay.
-const PIN_FROM: usize = 16 << 20;
+/// The size of each half of a lane's staging buffer. The processor fills or empties one while the GPU has the other.
+pub(super) const PIECE: usize = 512 << 10;
+
+// `oxshmem bench copy` shows what these three are based on.
+
+/// One processor stages far less than the bus carries. So each further share of this size gets a thread of its own.
+const SHARE: usize = 2 << 20;
+const MOST_THREADS: usize = 6;
+
+/// With only one processor, pageable memory of this size or more is copied sooner by pinning it in place.
+const PIN_FROM: usize = 8 << 20;
 
 /// Which way a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +42,8 @@ pub enum Method {
     Direct,
     /// The processor copies it through pinned buffers.
     Staged,
-    /// It is pinned for the length of the copy; or staged, if the driver will not pin it.
+    /// It is pinned for the length of the copy; or staged, if the driver will not pin it. Unpinning it waits for all the
+    /// kernels that are running.
     PinnedInPlace,
 }
 
@@ -51,20 +61,29 @@ pub struct Copier {
     context: Context,
     node: Option<usize>,
     idle: Mutex<Vec<Lane>>,
+    /// Relaxed: a kernel that waits is launched after this is cleared, and a copy that overlaps that may go either way.
+    may_pin: AtomicBool,
 }
 
 impl Copier {
     /// A copier whose staging buffers are on the NUMA node `node`.
     pub fn new(context: Context, node: Option<usize>) -> Result<Self> {
-        let copier = Self { context, node, idle: Mutex::default() };
-        // The first lane is made now, since pinning memory may have to wait for the kernels that are running.
+        let copier = Self { context, node, idle: Mutex::default(), may_pin: true.into() };
+        // The first lane is made now, since that takes milliseconds.
         copier.with_lane(|_| Result::Ok(())).map(|()| copier)
+    }
+
+    /// From now on, work on this GPU may be waiting for the thread that copies, which therefore must not wait for it.
+    pub fn expect_waits(&self) {
+        self.may_pin.store(false, Ordering::Relaxed);
     }
 
     /// The fastest way to copy `len` bytes at `buffer`.
     pub fn method(&self, buffer: usize, len: usize) -> Result<Method> {
         Ok(match self.context.memory_kind(buffer)? {
-            MemoryKind::Pageable if len >= PIN_FROM => Method::PinnedInPlace,
+            MemoryKind::Pageable if len >= PIN_FROM && self.may_pin.load(Ordering::Relaxed) && processors() == 1 => {
+                Method::PinnedInPlace
+            }
             MemoryKind::Pageable => Method::Staged,
             MemoryKind::Pinned | MemoryKind::Device => Method::Direct,
         })
@@ -83,19 +102,28 @@ impl Copier {
         len: usize,
     ) -> Result<()> {
         // SAFETY: the caller's; the copy is complete before the pin is dropped and before this returns.
-        self.with_lane(|lane| unsafe {
+        unsafe {
             // Read-only memory cannot be pinned, nor can pages that are already.
-            let pin = (method == Method::PinnedInPlace).then(|| Registration::new(self.context, buffer, len).ok());
-            match (method, &pin, direction) {
-                (Method::Direct, ..) | (_, Some(Some(_)), _) => {
-                    let (dest, source) = direction.order(gpu, buffer);
-                    lane.stream.copy(dest, source, len)?;
-                    lane.stream.synchronize()
-                }
-                (.., Direction::ToGpu) => lane.stage_to_gpu(gpu, buffer, len),
-                (.., Direction::FromGpu) => lane.stage_from_gpu(buffer, gpu, len),
+            let pin =
+                (method == Method::PinnedInPlace).then(|| Registration::new(self.context, buffer, len).ok()).flatten();
+            if method == Method::Direct || pin.is_some() {
+                let (dest, source) = direction.order(gpu, buffer);
+                return self
+                    .with_lane(|lane| lane.stream.copy(dest, source, len).and_then(|()| lane.stream.synchronize()));
             }
-        })
+            let stage = |share: usize, shares: usize| {
+                let [start, end] =
+                    [share, share + 1].map(|at| (at * len.div_ceil(shares).next_multiple_of(PIECE)).min(len));
+                self.with_lane(|lane| match direction {
+                    Direction::ToGpu => lane.stage_to_gpu(gpu + start, buffer + start, end - start),
+                    Direction::FromGpu => lane.stage_from_gpu(buffer + start, gpu + start, end - start),
+                })
+            };
+            match len / SHARE {
+                0 | 1 => stage(0, 1),
+                shares => on_threads(shares.min(MOST_THREADS), stage).into_iter().collect(),
+            }
+        }
     }
 
     /// Lends a lane that no other thread has. `work` leaves its stream idle, unless it fails.

@@ -6,9 +6,11 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::fmt::Write;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use oxshmem_sys::gpu::{self, Compiler, Context, Function, Module, Shape, Source, Stream};
 
+use super::on_threads;
 use crate::mem::{AtomicOp, Width};
 use crate::team::{Class, Operation, ReduceOp};
 
@@ -134,7 +136,7 @@ impl Kernel {
     }
 }
 
-fn source() -> String {
+fn source(kernels: &[Kernel]) -> String {
     use AtomicOp::*;
     let mut text = String::new();
     for op in [Fetch, Set, Swap, CompareSwap, Add, And, Or] {
@@ -142,9 +144,10 @@ fn source() -> String {
     }
     text += include_str!("kernels.cu");
     writeln!(text, "static_assert(sizeof(Arguments) == {});", size_of::<Arguments>()).unwrap();
-    for kernel in Kernel::all() {
+    for kernel in kernels {
         let (name, body) = (kernel.name(), kernel.body());
-        let declaration = "extern \"C\" __global__ void __launch_bounds__(stream::max_threads)";
+        // Room for two blocks on a multiprocessor limits the registers, which would otherwise halve the grids below.
+        let declaration = "extern \"C\" __global__ void __launch_bounds__(stream::max_threads, 2)";
         writeln!(text, "{declaration} {name}(const Arguments a) {{ {body}; }}").unwrap();
     }
     text
@@ -170,28 +173,51 @@ fn program<'a>(name: &'a str, text: &'a str) -> Source<'a> {
 /// PE has collectives of more teams than this running.
 const TEAMS_AT_ONCE: usize = 4;
 
+/// Compiling all the kernels takes one processor many seconds, so they are built in parts, which threads and PEs share.
+const PARTS: usize = 8;
+
 /// The kernels, loaded.
 pub(super) struct Kernels {
     /// Each with the most blocks that it may have when it waits for its peers.
     functions: HashMap<Kernel, (Function, u32)>,
     multiprocessors: u32,
-    _module: Module,
+    _modules: Vec<Module>,
 }
 
 impl Kernels {
-    /// `sharers` PEs' kernels must fit on the GPU at once.
-    pub fn load(context: Context, sharers: usize) -> gpu::Result<Self> {
-        let module = build(context, "kernels.cu", &source())?;
+    /// `sharers` PEs' kernels must fit on the GPU at once. This PE is number `place` of the `neighbours` on its node.
+    pub fn load(context: Context, sharers: usize, place: usize, neighbours: usize) -> gpu::Result<Self> {
+        // Neighbours begin at different parts, and find each other's in the cache.
+        let (all, turns) = (Kernel::all(), AtomicUsize::new(0));
+        let take_parts = || {
+            // Relaxed: the count orders nothing.
+            let turns =
+                std::iter::repeat_with(|| turns.fetch_add(1, Ordering::Relaxed)).take_while(|&turn| turn < PARTS);
+            let parts = turns.map(|turn| {
+                let part = Vec::from_iter(
+                    all.iter().copied().skip((turn + place * PARTS / neighbours) % PARTS).step_by(PARTS),
+                );
+                build(context, "kernels.cu", &source(&part)).map(|module| (part, module))
+            });
+            parts.collect::<Vec<_>>()
+        };
+        let parts = on_threads(PARTS, |_, _| take_parts());
+
         let multiprocessors = context.device().multiprocessors()?;
         let (_, most_threads) = oxshmem_device::launch_shape(usize::MAX >> 1, 1);
-        let load = |kernel: Kernel| {
-            let function = module.function(&CString::new(kernel.name()).expect("letters and digits"))?;
-            // SAFETY: the module is loaded.
-            let each = unsafe { function.blocks_per_multiprocessor(context, Shape::linear(1, most_threads)) }?;
-            Ok((kernel, (function, (each * multiprocessors / (sharers * TEAMS_AT_ONCE)).max(1) as u32)))
-        };
-        let functions = Kernel::all().into_iter().map(load).collect::<gpu::Result<_>>()?;
-        Ok(Self { functions, multiprocessors: multiprocessors as u32, _module: module })
+        let (mut functions, mut modules) = (HashMap::new(), Vec::new());
+        for part in parts.into_iter().flatten() {
+            let (kernels, module) = part?;
+            for kernel in kernels {
+                let function = module.function(&CString::new(kernel.name()).expect("letters and digits"))?;
+                // SAFETY: the module is loaded.
+                let each = unsafe { function.blocks_per_multiprocessor(context, Shape::linear(1, most_threads)) }?;
+                functions
+                    .insert(kernel, (function, (each * multiprocessors / (sharers * TEAMS_AT_ONCE)).max(1) as u32));
+            }
+            modules.push(module);
+        }
+        Ok(Self { functions, multiprocessors: multiprocessors as u32, _modules: modules })
     }
 
     /// Queues `kernel`, in a shape that suits writing `bytes`.
@@ -210,7 +236,9 @@ impl Kernels {
             Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait => (1, 1),
             Kernel::PutSignal => oxshmem_device::launch_shape(bytes, 1),
             _ if arguments.meet != 0 => oxshmem_device::launch_shape(bytes, most_waiting),
-            _ => oxshmem_device::launch_shape(bytes, self.multiprocessors),
+            // Blocks that each do a little and end keep the memory system fuller than a few that loop.
+            Kernel::Copy => oxshmem_device::launch_shape(bytes, 1 << 20),
+            _ => oxshmem_device::launch_shape(bytes, 4 * self.multiprocessors),
         };
         // SAFETY: the module is loaded, that is the kernel's one parameter, and the caller vouches for its addresses.
         unsafe { function.launch(stream, Shape::linear(blocks, threads), [(&raw mut arguments).cast()].as_mut_ptr()) }
@@ -227,8 +255,9 @@ mod tests {
         // In a process of its own, since the two compilers can need different versions of libstdc++.
         crate::testing::Job::new(1).timeout(std::time::Duration::from_secs(300)).run(|| {
             let Ok(compiler) = Compiler::load(vendor) else { return crate::testing::skip("the GPU kernels", package) };
-            let image =
-                compiler.build(program("kernels.cu", &source()), arch, None).unwrap_or_else(|log| panic!("{log}"));
+            let image = compiler
+                .build(program("kernels.cu", &source(&Kernel::all())), arch, None)
+                .unwrap_or_else(|log| panic!("{log}"));
             let image = String::from_utf8_lossy(&image);
             Kernel::all().iter().for_each(|kernel| assert!(image.contains(&kernel.name()), "{kernel:?}"));
         });

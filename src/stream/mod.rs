@@ -77,7 +77,7 @@ impl Gpu {
         n_pes: usize,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let kernels = match Kernels::load(context, sharing.at_once()) {
+        let kernels = match Kernels::load(context, sharing.at_once(), segment.my_slot, segment.pes.len()) {
             Err(error) if !matches!(error, gpu::Error::NoCompiler { .. }) => return Err(error.into()),
             kernels => kernels,
         };
@@ -218,4 +218,26 @@ impl Gpu {
         }
         self.segments.find(operand).and_then(|_| operand.check_aligned(align))
     }
+}
+
+/// Runs `work` on as many threads as this one has processors for, up to `most`; this thread is one of them. Each is told
+/// its number and how many there are.
+fn on_threads<T: Send>(most: usize, work: impl Fn(usize, usize) -> T + Sync) -> Vec<T> {
+    let (count, work) = (processors().min(most), &work);
+    std::thread::scope(|threads| {
+        // The size of a main thread's stack, which a compiler may count on.
+        let spawn =
+            |index| std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(threads, move || work(index, count));
+        let others: Vec<_> = (1..count).map(|index| spawn(index).map_err(|_| index)).collect();
+        let mine = work(0, count);
+        let finish = |other: std::result::Result<std::thread::ScopedJoinHandle<T>, _>| match other {
+            Ok(thread) => thread.join().expect("a panic ends the job"),
+            Err(index) => work(index, count),
+        };
+        others.into_iter().map(finish).chain([mine]).collect()
+    })
+}
+
+fn processors() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -64,6 +64,11 @@ impl WorkAreas {
 impl Gpu {
     /// What a kernel needs to reach `members`, which include this PE.
     pub fn device_context(&self, members: &Members) -> Result<device::Context> {
+        self.copier.expect_waits();
+        self.context_of(members)
+    }
+
+    fn context_of(&self, members: &Members) -> Result<device::Context> {
         // Every context leads to the world team, for `shmem_barrier_all`.
         (0..self.n_pes).try_for_each(|pe| self.reaches(pe))?;
         let Members::Strided { start, stride, size } = *members else {
@@ -101,6 +106,7 @@ impl Gpu {
 
     /// What a kernel needs for the collectives of `team`. The first call for a team is collective over it.
     pub fn device_team(&self, team: &Team) -> Result<device::Team> {
+        self.copier.expect_waits();
         if let Some(&(_, record)) = self.work_areas.0.lock().unwrap().teams.get(&team.id) {
             return Ok(record);
         }
@@ -115,7 +121,7 @@ impl Gpu {
     pub(crate) fn prepare_teams(&self, world: &Team) -> Result<()> {
         self.work_areas.mark(0, true);
         // If some PE is out of reach, the first use of the team says so.
-        if let Ok(ctx) = self.device_context(world.members()) {
+        if let Ok(ctx) = self.context_of(world.members()) {
             self.assign(world, 0, ctx);
         }
         self.zero(self.segment.base(), RESERVED)

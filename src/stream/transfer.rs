@@ -150,6 +150,7 @@ impl Gpu {
     pub fn wait_until(&self, stream: Stream, signal: *const u64, cmp: Cmp, value: u64) -> Result<()> {
         let _span = trace::span(|| Event::new("Stream::wait_until", Kind::Wait).at(signal));
         self.check(Operand::source(signal.cast(), 8).named("sig_addr"), 8)?;
+        self.copier.expect_waits();
         let word = signal as usize;
         // SAFETY: the word is checked.
         unsafe {

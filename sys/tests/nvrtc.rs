@@ -6,7 +6,7 @@ use oxshmem_sys::skip;
 #[test]
 fn nvrtc_builds_a_kernel_and_reports_a_mistake_with_its_line() {
     let Ok(compiler) = Compiler::load(Vendor::Nvidia) else { return skip("NVRTC (PyPI: nvidia-cuda-nvrtc)") };
-    let headers = [("lib/one.h", "#include \"two.h\""), ("lib/two.h", "#define ONE 1")];
+    let headers = [("lib/one.h", "#define ONE 1")];
     let build = |text| compiler.build(Source { name: "k.cu", text, headers: &headers, options: &[] }, "sm_90", None);
     assert!(build("#include <lib/one.h>\n__global__ void k(int *p) { *p = ONE; }").unwrap().starts_with(b"\x7fELF"));
     let message = build("\n__global__ void k(int *p) { *p = TWO; }").unwrap_err().to_string();

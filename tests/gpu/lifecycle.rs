@@ -1,9 +1,9 @@
 //! Choosing a GPU, starting and ending, and what a mistake says.
 
-use oxshmem::raw::gpu::{Context, Driver, OwnedStream};
+use oxshmem::raw::gpu::{Context, Copier, Driver, Method, OwnedStream, numa};
 use oxshmem::{Cmp, SignalOp, Sum};
 
-use crate::machine::{Machine, Pe, is_real};
+use crate::machine::{Machine, Pe, assert_same, is_real, pattern};
 
 /// Sets a variable before the driver is loaded.
 fn set(name: &str, value: &str) {
@@ -53,6 +53,29 @@ fn exit_without_finalize_completes_queued_work() {
             }
             std::process::exit(0);
         })
+    });
+}
+
+#[test]
+fn on_one_processor_large_copies_are_pinned_in_place_but_never_behind_a_wait() {
+    Machine::pair().run(|pe| {
+        let cpus = vec![nix::sched::sched_getcpu().unwrap()];
+        assert!(numa::bind_thread(&numa::Node { id: 0, cpus, has_memory: true, distances: vec![] }).unwrap());
+        let (len, signal) = (9 << 20, pe.zeros::<u64>(1));
+        let (array, data) = (pe.zeros::<u8>(len), pattern(pe.me, len));
+        let copier = Copier::new(pe.raw.gpu().unwrap().context(), None).unwrap();
+        assert_eq!(copier.method(data.as_ptr() as usize, len).unwrap(), Method::PinnedInPlace);
+        drop(copier);
+        array.copy_from_slice(&data);
+        assert_same(&array.to_vec(), &data, "a copy that was pinned in place");
+        pe.shmem.barrier_all();
+
+        // Unpinning would wait for this stream, and so for a signal that comes only after the put.
+        pe.stream.wait_until(&signal, Cmp::Ne, 0);
+        pe.gpu.put(&array, &data, pe.next);
+        pe.gpu.signal(&signal, SignalOp::Set(1), pe.next);
+        pe.settle();
+        assert_same(&array.to_vec(), &pattern(pe.previous, len), "a copy behind a wait");
     });
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs the tests of the host side on this machine's GPUs. `make test-gpu` builds them and calls this.
+# Runs the tests of the host side on this machine's GPUs.
 #
-#     run.sh OSHRUN FOLDER [SIZES]      FOLDER holds gpu_tests, gpu_from_c, gpu_ring and, for NVIDIA, runtime
+#     run.sh OSHRUN FOLDER [SIZES]      FOLDER holds what build.sh built; SIZES are numbers of PEs
 set -eu
 oshrun=$1 programs=$2
 export OXSHMEM_TEST_GPU="${3:-2,3,4,8}"
@@ -13,4 +13,8 @@ job 3 "$programs/gpu_from_c"
 job 4 "$programs/gpu_ring"
 if [ -e "$programs/runtime" ]; then
     for ending in finalize reset exit late; do job 2 "$programs/runtime" $ending; done
+fi
+# The sanitizer does not run under MPS.
+if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/null; then
+    for program in gpu_from_c gpu_ring; do job 2 compute-sanitizer --error-exitcode 1 "$programs/$program"; done
 fi

@@ -9,8 +9,8 @@ use crate::machine::{Pe, assert_same, pattern};
 const MIB: usize = 1 << 20;
 
 pub fn host_calls_move_every_size_from_every_kind_of_memory(pe: &Pe) {
-    // The sizes straddle the staging buffer's halves, and reach those that are pinned in place.
-    for len in [0, 1, 4099, MIB, MIB + 1, 3 * MIB + 5, 33 * MIB + 3] {
+    // The sizes straddle the staging buffer's halves, and reach those that several threads share.
+    for len in [0, 1, 4099, MIB / 2, MIB + 1, 3 * MIB + 5, 13 * MIB + 3] {
         let array = pe.zeros::<u8>(len + 4);
         pe.gpu.put(&array.slice(3..len + 3), &pattern(pe.me, len), pe.next);
         pe.shmem.barrier_all();

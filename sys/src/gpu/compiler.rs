@@ -14,7 +14,7 @@ pub struct Source<'a> {
     pub name: &'a str,
     /// Its text.
     pub text: &'a str,
-    /// The name and the text of each header that it may include.
+    /// The name and the text of each header that it may include. NVRTC finds one only by exactly that name.
     pub headers: &'a [(&'a str, &'a str)],
     /// Options that both vendors' compilers take.
     pub options: &'a [&'a str],
@@ -65,10 +65,7 @@ impl Compiler {
             Vendor::Amd => format!("--offload-arch={arch}"),
         };
         let main = strings(vec![source.text, source.name])?;
-        // NVRTC looks a name up as it is written, not beside the header that includes it.
-        let bare = source.headers.iter().filter(|_| self.vendor == Vendor::Nvidia);
-        let bare = bare.filter_map(|&(name, text)| Some((name.rsplit_once('/')?.1, text)));
-        let (names, texts) = source.headers.iter().copied().chain(bare).unzip();
+        let (names, texts) = source.headers.iter().copied().unzip();
         let (names, texts) = (strings(names)?, strings(texts)?);
         let options = strings([source.options, &[&target]].concat())?;
 

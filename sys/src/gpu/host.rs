@@ -26,9 +26,10 @@ impl Context {
         let found = self.with(|api| {
             // SAFETY: this attribute is an `unsigned`, and any address may be asked about.
             output(|kind: &mut c_uint| unsafe {
-                api.pointer_attribute((&raw mut *kind).cast(), table::POINTER_TYPE, address as Handle)
+                api.pointer_attributes(1, &mut { table::POINTER_TYPE }, &mut (&raw mut *kind).cast(), address as Handle)
             })
         });
+        // For memory that it does not know, CUDA answers 0 and HIP refuses.
         match found {
             Ok(0) | Err(Error::Call { code: table::INVALID_VALUE, .. }) => Ok(MemoryKind::Pageable),
             Ok(table::MEMORY_HOST) => Ok(MemoryKind::Pinned),

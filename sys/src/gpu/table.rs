@@ -47,8 +47,8 @@ functions! {
         host_unregister = cuMemHostUnregister | hipHostUnregister (address: *mut c_void);
         host_on_device = cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer
             (device: *mut Handle, host: *mut c_void, flags: c_uint);
-        pointer_attribute = cuPointerGetAttribute | hipPointerGetAttribute
-            (value: *mut c_void, which: c_int, address: Handle);
+        pointer_attributes = cuPointerGetAttributes | hipDrvPointerGetAttributes
+            (count: c_uint, which: *mut c_int, values: *mut *mut c_void, address: Handle);
         fill = cuMemsetD8Async | hipMemsetD8Async (dest: Handle, byte: u8, len: usize, stream: Handle);
 
         stream_create = cuStreamCreate | hipStreamCreateWithFlags (stream: *mut Handle, flags: c_uint);

@@ -117,9 +117,14 @@ export! {
         map(address, len, PROT_NONE, RESERVED, -1)?
     }
     cuMemHostRegister_v2 | hipHostRegister(address: usize, len: usize, _flags: u32) { add(address, len, HOST, 1 << 20)? }
-    cuMemHostUnregister | hipHostUnregister(address: usize) { remove(address)? }
+    cuMemHostUnregister | hipHostUnregister(address: usize) {
+        // As CUDA's does.
+        crate::stream::wait_for_all();
+        remove(address)?
+    }
     cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer(device: *mut usize, host: usize, _flags: u32) { *device = host }
-    cuPointerGetAttribute | hipPointerGetAttribute(kind: *mut u32, _which: i32, address: usize) {
-        *kind = kind_of(address).ok_or(INVALID_VALUE)?
+    cuPointerGetAttributes(_count: u32, _which: usize, kind: &*mut u32, address: usize) { **kind = kind_of(address).unwrap_or(0) }
+    hipDrvPointerGetAttributes(_count: u32, _which: usize, kind: &*mut u32, address: usize) {
+        **kind = kind_of(address).ok_or(INVALID_VALUE)?
     }
 }

@@ -82,6 +82,10 @@ fn wait_until(ready: impl Fn() -> bool) {
     }
 }
 
+pub fn wait_for_all() {
+    wait_until(|| ALL.lock().unwrap().iter().filter_map(Weak::upgrade).all(|count| count.load(SeqCst) == 0));
+}
+
 fn copy(dest: usize, source: usize, len: usize, stream: Stream) -> Status {
     // SAFETY: the driver's caller keeps both ranges valid.
     enqueue(stream, move || unsafe { (dest as *mut u8).copy_from(source as _, len) })?;
@@ -112,7 +116,7 @@ export! {
     cuStreamSynchronize | hipStreamSynchronize(stream: Stream) { Queue::of(stream)?.synchronize()? }
     cuCtxSynchronize | hipDeviceSynchronize() {
         device::current()?;
-        wait_until(|| ALL.lock().unwrap().iter().filter_map(Weak::upgrade).all(|count| count.load(SeqCst) == 0));
+        wait_for_all();
         crate::kernel::status()?
     }
 
