@@ -106,7 +106,8 @@ impl Pacer {
         self.batched.load(Ordering::Relaxed) && self.batched.swap(false, Ordering::SeqCst)
     }
 
-    fn unpark(&self) {
+    /// Makes the progress thread look again at what it blocks on.
+    pub fn unpark(&self) {
         if self.parked.load(Ordering::SeqCst) && self.parked.swap(false, Ordering::SeqCst) {
             // It fails only if the counter is full, and then the thread is awake anyway.
             _ = self.waker.write(1);

@@ -1,14 +1,25 @@
 //! Socket calls on memory that other PEs may be using, and the kernel's view of a connection's health.
 
+use std::ffi::c_long;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-/// `None` where the call would have blocked.
-fn count(result: isize) -> io::Result<Option<usize>> {
-    match usize::try_from(result).map_err(|_| io::Error::last_os_error()) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
-        result => result.map(Some),
+use nix::errno::Errno;
+
+const FLAGS: c_long = (libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) as c_long;
+
+/// Makes a call that cannot block, and returns `None` where it would have. The C library's own wrappers would make it a
+/// point of cancellation, which adds 3% to a round trip.
+#[inline]
+unsafe fn call(number: c_long, socket: BorrowedFd, arguments: [c_long; 3]) -> io::Result<Option<usize>> {
+    let ([first, second, third], none) = (arguments, 0 as c_long);
+    // SAFETY: the caller's.
+    let result = unsafe { libc::syscall(number, c_long::from(socket.as_raw_fd()), first, second, third, none, none) };
+    match Errno::result(result) {
+        Ok(count) => Ok(Some(count as usize)),
+        Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -18,17 +29,15 @@ fn count(result: isize) -> io::Result<Option<usize>> {
 /// Every part is readable.
 #[inline]
 pub unsafe fn send(socket: BorrowedFd, parts: &[libc::iovec]) -> io::Result<Option<usize>> {
-    const FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
     // SAFETY: the caller's; a `msghdr` of zeros names no address and no control data.
-    count(unsafe {
+    unsafe {
         if let [part] = parts {
-            libc::send(socket.as_raw_fd(), part.iov_base, part.iov_len, FLAGS)
-        } else {
-            let mut message: libc::msghdr = std::mem::zeroed();
-            (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len() as _);
-            libc::sendmsg(socket.as_raw_fd(), &message, FLAGS)
+            return call(libc::SYS_sendto, socket, [part.iov_base as c_long, part.iov_len as c_long, FLAGS]);
         }
-    })
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len() as _);
+        call(libc::SYS_sendmsg, socket, [&raw const message as c_long, FLAGS, 0])
+    }
 }
 
 /// Receives what has arrived, up to `len` bytes, which is not 0. The end of the stream is an error.
@@ -38,7 +47,7 @@ pub unsafe fn send(socket: BorrowedFd, parts: &[libc::iovec]) -> io::Result<Opti
 #[inline]
 pub unsafe fn receive(socket: BorrowedFd, dest: *mut u8, len: usize) -> io::Result<Option<usize>> {
     // SAFETY: the caller's.
-    match count(unsafe { libc::recv(socket.as_raw_fd(), dest.cast(), len, libc::MSG_DONTWAIT) })? {
+    match unsafe { call(libc::SYS_recvfrom, socket, [dest as c_long, len as c_long, FLAGS]) }? {
         Some(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it was closed at the other end")),
         received => Ok(received),
     }
@@ -56,7 +65,7 @@ pub fn silence(socket: BorrowedFd) -> io::Result<Duration> {
     let result = unsafe {
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len)
     };
-    nix::errno::Errno::result(result)?;
+    Errno::result(result)?;
     let unanswered = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
     Ok(Duration::from_millis(if unanswered { info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into() } else { 0 }))
 }

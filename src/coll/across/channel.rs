@@ -127,12 +127,13 @@ impl Channel {
     }
 
     fn wait(&self, mut open: Vec<Open>, parcels: &Countdown) -> Result<()> {
-        let (mut backoff, mut since, mut asked) = (Backoff::default(), None, false);
+        let (mut backoff, mut rounds, mut since, mut asked) = (Backoff::default(), 0u32, None, false);
         self.read(&mut open, parcels, true)?;
         while !(open.is_empty() && parcels.is_over()) {
             self.routes.idle(&mut backoff)?;
             self.read(&mut open, parcels, false)?;
-            if !asked && !open.is_empty() && since.get_or_insert_with(Instant::now).elapsed() > ASK_AFTER {
+            rounds = rounds.wrapping_add(1);
+            if !asked && rounds.is_multiple_of(64) && since.get_or_insert_with(Instant::now).elapsed() > ASK_AFTER {
                 open.iter().for_each(|part| self.write(part.pe, WAITING, 0, Buf::EMPTY, false));
                 asked = true;
             }

@@ -17,7 +17,7 @@ use oxshmem_sys::process::random;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::Tcp;
-use super::link::Link;
+use super::link::{Interest, Link};
 use crate::net::courier::lock;
 use crate::net::fault::Fault;
 
@@ -225,13 +225,13 @@ impl Tcp {
 
     fn adopt(&self, pe: usize, socket: Socket) {
         let link = self.links[pe].get_or_init(|| Box::new(Link::new(pe)));
-        let added = self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, pe as u64));
-        added.unwrap_or_else(|cause| self.fail(Fault::System { action: "set up a socket", cause: cause.into() }));
         if link.socket.set(socket).is_err() {
             self.fail(Fault::Refused { pe, what: "consent to a second connection".into() });
         }
         lock(&self.connected).push(pe);
-        self.send_now(link, &mut lock(&link.outbox));
+        let mut out = lock(&link.outbox);
+        self.set_interest(link, &mut out, Interest::Read);
+        self.send_now(link, &mut out);
     }
 
     fn cannot_reach(&self, pe: usize, cause: io::Error) {

@@ -36,8 +36,7 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct Outbox {
     pub queue: Queue,
-    /// The socket is full, and epoll will say when it is not.
-    pub blocked: bool,
+    pub interest: Interest,
     awaited: VecDeque<Awaited>,
     /// How many replies have been asked for.
     pub asked: u64,
@@ -51,6 +50,20 @@ pub(super) struct Outbox {
     /// Whether the link is in the transport's lists of those names.
     pub in_batched: bool,
     pub in_busy: bool,
+}
+
+/// What epoll is asked about a link's socket.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Interest {
+    /// Nothing: there is no socket yet, or it has failed after a finalize.
+    #[default]
+    Closed,
+    Read,
+    /// The socket is full.
+    ReadAndWrite,
+    /// Nothing: the socket is read in every poll. That saves a system call here, and waking epoll at the sender. At most
+    /// one link is the favourite.
+    Favourite,
 }
 
 /// Where a reply goes.

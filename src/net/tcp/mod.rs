@@ -21,7 +21,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ use super::courier::{Mailbox, lock};
 use super::fault::Fault;
 use super::progress::{self, Engine, Pacer};
 use frame::Frame;
-use link::Link;
+use link::{Interest, Link, Outbox};
 use receive::{Landing, Receiver};
 use send::Bursts;
 
@@ -51,6 +51,9 @@ pub(crate) struct Tcp {
     /// Those whose links may have requests that a quiet must wait for.
     busy: Mutex<BTreeSet<usize>>,
     receiver: Mutex<Receiver>,
+    /// The PE whose link is the favourite, or no PE. SeqCst, like the pacer's `parked`: a thread that blocks sees the
+    /// new favourite, or is woken.
+    favourite: AtomicUsize,
     /// By sender and ticket.
     landings: Mutex<HashMap<(usize, u64), Landing>>,
     mailbox: Mailbox,
@@ -87,6 +90,7 @@ impl Tcp {
             batched,
             busy,
             receiver: Mutex::new(Receiver::new()),
+            favourite: usize::MAX.into(),
             landings,
 
             mailbox,
@@ -112,7 +116,7 @@ impl Tcp {
                     out.queue.push(Frame::Bye);
                     self.send_now(link, &mut out);
                 }
-                done &= link.ended.load(Ordering::Relaxed) && (out.queue.is_empty() || link.socket.get().is_none());
+                done &= link.ended.load(Ordering::Relaxed) && out.interest != Interest::ReadAndWrite;
             }
             done
         });
@@ -136,12 +140,40 @@ impl Tcp {
         self.link(pe)
     }
 
+    #[inline]
+    fn favourite(&self) -> Option<&Link> {
+        self.links.get(self.favourite.load(Ordering::SeqCst))?.get().map(Box::as_ref)
+    }
+
+    fn set_interest(&self, link: &Link, out: &mut Outbox, interest: Interest) {
+        let before = std::mem::replace(&mut out.interest, interest);
+        let Some(socket) = link.socket.get().filter(|_| before != interest) else { return };
+        let event = |interest| match interest {
+            Interest::Read => Some(EpollEvent::new(EpollFlags::EPOLLIN, link.pe as u64)),
+            Interest::ReadAndWrite => Some(EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT, link.pe as u64)),
+            Interest::Closed | Interest::Favourite => None,
+        };
+        let changed = match (event(before), event(interest)) {
+            (None, None) => Ok(()),
+            (None, Some(event)) => self.epoll.add(socket, event),
+            (Some(_), Some(mut event)) => self.epoll.modify(socket, &mut event),
+            (Some(_), None) => self.epoll.delete(socket),
+        };
+        changed.unwrap_or_else(|cause| self.fail(Fault::System { action: "watch a socket", cause: cause.into() }));
+        if interest == Interest::Favourite {
+            self.favourite.store(link.pe, Ordering::SeqCst);
+            self.pacer.unpark();
+        } else if before == Interest::Favourite {
+            self.favourite.store(usize::MAX, Ordering::SeqCst);
+        }
+    }
+
     #[cold]
-    fn broken(&self, link: &Link, cause: io::Error) {
+    fn broken(&self, link: &Link, out: &mut Outbox, cause: io::Error) {
         if !self.excuse(link) {
             self.fail(Fault::Lost { pe: link.pe, address: self.addresses[link.pe], cause });
         }
-        _ = link.socket.get().map(|socket| self.epoll.delete(socket));
+        self.set_interest(link, out, Interest::Closed);
     }
 
     /// Whether a link may fail, since one of its ends has finalized. If so, it counts as ended.
@@ -175,7 +207,8 @@ impl Engine for Tcp {
     }
 
     fn block(&self, longest: Duration, waker: Option<BorrowedFd>) {
-        oxshmem_sys::service::wait_readable([Some(self.epoll.0.as_fd()), waker], longest);
+        let favourite = self.favourite().and_then(|link| link.socket.get()).map(AsFd::as_fd);
+        oxshmem_sys::service::wait_readable([Some(self.epoll.0.as_fd()), favourite, waker], longest);
     }
 
     fn watch(&self) {

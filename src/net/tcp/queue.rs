@@ -101,14 +101,20 @@ impl Queue {
         while !self.is_empty() {
             let piece = |address: usize, iov_len| libc::iovec { iov_base: address as *mut _, iov_len };
             let own = |from: usize, to: usize| piece(self.bytes.as_ptr() as usize + from, to - from);
-            let mut pieces = [piece(0, 0); PIECES + 1];
-            let (mut count, mut from) = (0, self.sent);
-            for loan in self.loans.iter().take(PIECES / 2) {
-                pieces[count..count + 2].copy_from_slice(&[own(from, loan.at), piece(loan.source, loan.len)]);
-                (count, from) = (count + 2, loan.at);
-            }
-            pieces[count] = own(from, self.loans.get(PIECES / 2).map_or(self.bytes.len(), |loan| loan.at));
-            let pieces = &pieces[..=count];
+            let (only, mut several);
+            let pieces = if self.loans.is_empty() {
+                only = [own(self.sent, self.bytes.len())];
+                &only[..]
+            } else {
+                several = [piece(0, 0); PIECES + 1];
+                let (mut count, mut from) = (0, self.sent);
+                for loan in self.loans.iter().take(PIECES / 2) {
+                    several[count..count + 2].copy_from_slice(&[own(from, loan.at), piece(loan.source, loan.len)]);
+                    (count, from) = (count + 2, loan.at);
+                }
+                several[count] = own(from, self.loans.get(PIECES / 2).map_or(self.bytes.len(), |loan| loan.at));
+                &several[..=count]
+            };
             // SAFETY: the pieces are this queue's own bytes, and loans that are still good.
             let sent = unsafe { oxshmem_sys::tcp::send(socket, pieces) }?.unwrap_or(0);
             self.advance(sent);

@@ -8,7 +8,7 @@ use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use super::Tcp;
 use super::frame::{Blocks, Frame, LONGEST_HEAD, MAX_WHOLE};
 use super::greeting::Greetings;
-use super::link::{Awaited, Link, OVERFLOW};
+use super::link::{Awaited, Interest, Link, OVERFLOW};
 use super::queue::Queue;
 use crate::mem;
 use crate::net::courier::{Token, lock};
@@ -18,10 +18,10 @@ use crate::segment::Place;
 const BUFFER: usize = 2 * MAX_WHOLE + LONGEST_HEAD;
 /// How much is read after a long payload. Another probably follows, and what is read of it here is copied twice.
 const PEEK: usize = 512;
-/// After this many reads in a row from one peer, its socket is read without asking epoll first.
-const STREAK: u32 = 4;
-/// Even then, every this many polls ask epoll.
-const THOROUGH_EVERY: u32 = 8;
+/// After this many short reads in a row from one peer, it becomes the favourite.
+const STREAK: u32 = 16;
+/// While there is a favourite, every this many polls ask epoll about the others.
+const THOROUGH_EVERY: u32 = 16;
 
 /// What the one thread that is receiving uses.
 pub(super) struct Receiver {
@@ -72,9 +72,17 @@ impl Tcp {
         let Ok(mut receiver) = self.receiver.try_lock() else { return false };
         let receiver = &mut *receiver;
         receiver.polls = receiver.polls.wrapping_add(1);
-        if !thorough && receiver.streak >= STREAK && !receiver.polls.is_multiple_of(THOROUGH_EVERY) {
-            return self.read(receiver, self.link(receiver.latest_pe));
+        if let Some(favourite) = self.favourite() {
+            let served = self.read(receiver, favourite);
+            if !thorough && !receiver.polls.is_multiple_of(THOROUGH_EVERY) {
+                return served;
+            }
+            return self.ask_epoll(receiver) || served;
         }
+        self.ask_epoll(receiver)
+    }
+
+    fn ask_epoll(&self, receiver: &mut Receiver) -> bool {
         let mut events = [EpollEvent::empty(); 32];
         let count = self.epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
         for event in &events[..count] {
@@ -106,18 +114,11 @@ impl Tcp {
             Ok(Some(count)) => count,
             Ok(None) => return false,
             Err(cause) => {
-                receiver.streak = 0;
-                self.broken(link, cause);
+                self.broken(link, &mut lock(&link.outbox), cause);
                 return false;
             }
         };
-        // When PEs share cores, each poll may be this thread's last for a while.
-        receiver.streak = if receiver.latest_pe == link.pe && !crate::wait::crowded() {
-            receiver.streak.saturating_add(1)
-        } else {
-            0
-        };
-        receiver.latest_pe = link.pe;
+        self.count_streak(receiver, link, inbox.sink.is_some());
         inbox.after_long_payload = inbox.sink.is_some();
         if let Some(sink) = inbox.sink.take() {
             inbox.sink = sink.advance(count, link);
@@ -129,6 +130,24 @@ impl Tcp {
             Err(what) => self.fail(Fault::Refused { pe: link.pe, what }),
         }
         true
+    }
+
+    /// Reading a socket holds up the kernel's delivery to it, so a peer that sends long payloads is left to epoll. So is
+    /// everyone when PEs share cores, since each poll may be this thread's last for a while.
+    fn count_streak(&self, receiver: &mut Receiver, link: &Link, long: bool) {
+        let change = |link: &Link, from, to| {
+            let mut out = lock(&link.outbox);
+            if out.interest == from {
+                self.set_interest(link, &mut out, to);
+            }
+        };
+        let broken = std::mem::replace(&mut receiver.latest_pe, link.pe) != link.pe || long || crate::wait::crowded();
+        receiver.streak = if broken { 0 } else { receiver.streak.wrapping_add(1) };
+        match self.favourite() {
+            Some(favourite) if broken => change(favourite, Interest::Favourite, Interest::Read),
+            None if receiver.streak >= STREAK => change(link, Interest::Read, Interest::Favourite),
+            _ => {}
+        }
     }
 
     /// Carries out the frames in `bytes`, and returns the start of one that must wait for more.

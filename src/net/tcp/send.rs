@@ -9,11 +9,9 @@ use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nix::sys::epoll::{EpollEvent, EpollFlags};
-
 use super::Tcp;
 use super::frame::Frame;
-use super::link::{Awaited, BATCH, Link, Outbox};
+use super::link::{Awaited, BATCH, Interest, Link, Outbox};
 use crate::net::courier::lock;
 use crate::net::progress::Engine;
 
@@ -172,26 +170,21 @@ impl Tcp {
 
     /// Sends what the socket takes. The rest follows when the connection is open and has room.
     pub(super) fn send_now(&self, link: &Link, out: &mut Outbox) {
-        if !out.blocked {
+        if out.interest != Interest::ReadAndWrite {
             self.resume(link, out);
         }
     }
 
     /// The same, for a socket that may have been full.
     pub(super) fn resume(&self, link: &Link, out: &mut Outbox) {
-        let Some(socket) = link.socket.get() else { return };
+        let Some(socket) = link.socket.get().filter(|_| out.interest != Interest::Closed) else { return };
         if let Err(cause) = out.queue.send(socket.as_fd()) {
-            out.queue = Default::default();
-            return self.broken(link, cause);
+            return self.broken(link, out, cause);
         }
-        if out.blocked == out.queue.is_empty() {
-            out.blocked = !out.blocked;
-            let writable = if out.blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
-            if let Err(cause) =
-                self.epoll.modify(socket, &mut EpollEvent::new(EpollFlags::EPOLLIN | writable, link.pe as u64))
-            {
-                self.broken(link, cause.into());
-            }
+        match (out.queue.is_empty(), out.interest) {
+            (false, _) => self.set_interest(link, out, Interest::ReadAndWrite),
+            (true, Interest::ReadAndWrite) => self.set_interest(link, out, Interest::Read),
+            (true, _) => {}
         }
     }
 }
