@@ -125,3 +125,9 @@ impl Token {
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Locks if `must`, and otherwise only if the lock is free.
+#[inline]
+pub(super) fn lock_if<T>(must: bool, mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    if must { Some(lock(mutex)) } else { mutex.try_lock().ok() }
+}

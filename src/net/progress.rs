@@ -30,7 +30,9 @@ pub(super) const WATCH_EVERY: Duration = Duration::from_millis(500);
 pub(super) trait Engine: Send + Sync + 'static {
     fn pacer(&self) -> &Pacer;
 
-    /// Handles what has arrived, and says whether anything had. Unless `thorough`, it may look only where it is likeliest.
+    /// Handles what has arrived, and says whether anything had. Unless `thorough`, it may look only where that is
+    /// likeliest, and gives up if another thread is at it. The progress thread must not give up: it may have taken that
+    /// thread's processor, and would then spin until the end of its time slice.
     fn poll(&self, thorough: bool) -> bool;
 
     /// Sends the batches.

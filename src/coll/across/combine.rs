@@ -1,12 +1,15 @@
 //! The algorithms that combine data within a group: allreduce and scan.
 //!
-//! Which values meet, and in what order, depends on the group's size and the data's length alone. No element is worked
+//! Which values meet, and in what order, depends on the group, its tuning and the data's length alone. No element is worked
 //! out in two ways, so every member gets the same bits, on every run.
 
 use super::buf::{Buf, Scratch};
 use super::group::{Group, Messages};
 use super::spread::{Starts, even, filled};
 use crate::error::Result;
+
+/// How many members report to each in a tree.
+const FAN_IN: usize = 8;
 
 /// A commutative operation on arrays.
 #[derive(Clone, Copy)]
@@ -22,11 +25,37 @@ impl<M: Messages> Group<'_, M> {
     pub async fn allreduce(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
         if dest.len() <= self.tuning.large || self.size == 1 {
             dest.copy_from(source);
-            return self.allreduce_whole(dest, op).await;
+            return match self.prefers_a_tree() {
+                true => self.allreduce_in_a_tree(dest, op).await,
+                false => self.allreduce_whole(dest, op).await,
+            };
         }
         let starts = even(dest.len(), op.element, self.size);
         self.reduce_scatter(dest, source, &starts, op).await?;
         self.allgather(dest, &starts, None).await
+    }
+
+    pub fn prefers_a_tree(&self) -> bool {
+        self.tuning.crowded && self.size > 2
+    }
+
+    /// Up a tree and down again: 2 (n - 1) messages in all, and a leaf needs its core only once.
+    pub async fn allreduce_in_a_tree(&self, data: Buf<'_>, op: Operation<'_>) -> Result<()> {
+        let (tag, first) = (self.tags(), self.me * FAN_IN + 1);
+        let children = first..self.size.min(first + FAN_IN);
+        let mut scratch = Scratch::new(children.len() * data.len());
+        let theirs = scratch.buf();
+        let mut parts: Vec<_> =
+            children.map(|child| self.part(child, tag, theirs.block(child - first, data.len()))).collect();
+        self.messages.exchange(&[], &parts).await?;
+        for part in &mut parts {
+            (op.apply)(data, std::mem::replace(&mut part.buf, data));
+        }
+        if let Some(parent) = self.me.checked_sub(1).map(|before| before / FAN_IN) {
+            self.send(parent, tag, data).await?;
+            self.receive(parent, tag, data).await?;
+        }
+        self.messages.exchange(&parts, &[]).await
     }
 
     /// Recursive doubling. The members past the largest power of two hand their data to a partner and wait.

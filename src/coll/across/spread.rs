@@ -3,14 +3,12 @@
 use std::ops::Range;
 
 use super::buf::Buf;
+use super::combine::Operation;
 use super::group::{Group, Messages, Part};
 use crate::error::Result;
 
 /// Divides a buffer into one block per member: block `i` is `start(i)..start(i + 1)`.
 pub(crate) type Starts<'a> = &'a dyn Fn(usize) -> usize;
-
-/// How many members report to each in a crowded barrier.
-const FAN_IN: usize = 8;
 
 /// Divides `len` bytes into `blocks` blocks of whole elements, as evenly as can be.
 pub(crate) fn even(len: usize, element: usize, blocks: usize) -> impl Fn(usize) -> usize {
@@ -21,8 +19,8 @@ pub(crate) fn even(len: usize, element: usize, blocks: usize) -> impl Fn(usize) 
 impl<M: Messages> Group<'_, M> {
     /// Dissemination: log n rounds of one message each.
     pub async fn barrier(&self) -> Result<()> {
-        if self.tuning.crowded && self.size > 2 {
-            return self.tree_barrier().await;
+        if self.prefers_a_tree() {
+            return self.allreduce_in_a_tree(Buf::EMPTY, Operation { element: 1, apply: &|_, _| () }).await;
         }
         let tag = self.tags();
         for distance in self.doubling() {
@@ -30,19 +28,6 @@ impl<M: Messages> Group<'_, M> {
                 .await?;
         }
         Ok(())
-    }
-
-    /// Up a tree and down again: 2 (n - 1) messages in all, and a leaf needs its core only once.
-    async fn tree_barrier(&self) -> Result<()> {
-        let tag = self.tags();
-        let first = self.me * FAN_IN + 1;
-        let children: Vec<_> = (first..self.size.min(first + FAN_IN)).map(|i| self.part(i, tag, Buf::EMPTY)).collect();
-        self.messages.exchange(&[], &children).await?;
-        if self.me > 0 {
-            let parent = Some(((self.me - 1) / FAN_IN, Buf::EMPTY));
-            self.shift(tag, parent, parent).await?;
-        }
-        self.messages.exchange(&children, &[]).await
     }
 
     /// Copies the root's `data`, which it only reads, into everyone else's.

@@ -11,6 +11,8 @@ use super::simulator::{Pe, Traffic, simulate};
 const TUNING: Tuning = Tuning { large: 64, small_block: 16, crowded: false };
 /// Element counts on both sides of each threshold.
 const COUNTS: [usize; 5] = [0, 1, 7, 37, 300];
+/// The bit of a seed that makes its team a crowded one.
+const CROWDED: u64 = 4;
 const UNTOUCHED: u64 = 0xdead;
 
 /// Each PE's node: one PE per node, even and uneven blocks, ranks dealt in turn, and no pattern.
@@ -68,7 +70,7 @@ fn run(
     let dests = dest_len.map(|len| Arrays::new(nodes.len(), |_| vec![UNTOUCHED; len]));
     let dests = dests.as_ref().unwrap_or(&sources);
     let results = RefCell::new(vec![Vec::new(); nodes.len()]);
-    let traffic = simulate(nodes, TUNING, seed, async |pe| {
+    let traffic = simulate(nodes, Tuning { crowded: seed & CROWDED != 0, ..TUNING }, seed, async |pe| {
         collective(pe, dests.buf(pe), sources.buf(pe)).await;
         results.borrow_mut()[pe.rank] = dests.get(pe.rank);
         sources.buf(pe).zero();
@@ -147,7 +149,7 @@ fn a_reduction_gives_the_same_bits_on_every_pe_and_every_run() {
         // Any change in order or grouping changes this one's result, as it may with floating-point numbers.
         let mix = |a: u64, b: u64| a.rotate_left(7).wrapping_mul(3) ^ b;
         let mixed = async |pe: &Pe, dest: Buf, source: Buf| reduce(pe, dest, source, mix).await;
-        let runs = [seed, !seed].map(|seed| run((nodes, seed), |pe| values(pe, count), Some(count), mixed).0);
+        let runs = [seed, seed ^ !CROWDED].map(|seed| run((nodes, seed), |pe| values(pe, count), Some(count), mixed).0);
         assert!(runs.iter().flatten().all(|result| *result == runs[0][0]), "{count} elements on {nodes:?}");
     });
 }

@@ -19,7 +19,7 @@ use oxshmem_bootstrap::proof::prove;
 use oxshmem_sys::fabric::{Completion, Endpoint, Local, Operation, Region};
 
 use super::Setup;
-use super::courier::{MAX_LETTER, Mailbox, Token, lock};
+use super::courier::{MAX_LETTER, Mailbox, Token, lock, lock_if};
 use super::fault::Fault;
 use super::progress::{self, Engine, Pacer, WATCH_EVERY};
 use crate::error::{Error, Result};
@@ -271,8 +271,8 @@ impl Engine for Ofi {
     }
 
     #[inline]
-    fn poll(&self, _: bool) -> bool {
-        let Ok(mut state) = self.state.try_lock() else { return false };
+    fn poll(&self, thorough: bool) -> bool {
+        let Some(mut state) = lock_if(thorough, &self.state) else { return false };
         let Some(state) = state.as_mut() else { return false };
         let receive = |_: &mut State, slot: &mut Slot| {
             slot.purpose = Purpose::ReceiveLetter;

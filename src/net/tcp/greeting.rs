@@ -14,7 +14,7 @@ use std::time::Instant;
 use nix::sys::epoll::{EpollEvent, EpollFlags};
 use oxshmem_bootstrap::proof::{prove, verify};
 use oxshmem_sys::process::random;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Socket, TcpKeepalive};
 
 use super::Tcp;
 use super::link::{Interest, Link};
@@ -77,7 +77,7 @@ impl Greetings {
 impl Tcp {
     pub(super) fn call(&self, greetings: &mut Greetings, pe: usize, attempt: u32) {
         let address = self.addresses[pe];
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None);
+        let socket = super::open_socket(address);
         let socket = socket.unwrap_or_else(|cause| self.fail(Fault::System { action: "open a socket", cause }));
         match socket.connect(&address.into()) {
             Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => self.cannot_reach(pe, cause),

@@ -63,9 +63,20 @@ pub(crate) struct Tcp {
     closing: AtomicBool,
 }
 
+/// A socket with the host's congestion control, unless that is BBR. BBR paces every segment at the rate that it has
+/// measured, which after a run of small requests is tiny: round trips then take four times as long.
+fn open_socket(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // Only the second is open to every user. Failing both is merely slower.
+        _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
+    }
+    Ok(socket)
+}
+
 /// Opens the socket on which a PE takes calls. With the unspecified IPv6 address, it takes IPv4 calls too.
 pub(super) fn listen(address: SocketAddr) -> io::Result<Socket> {
-    let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let listener = open_socket(address)?;
     if address.is_ipv6() {
         listener.set_only_v6(false)?;
     }

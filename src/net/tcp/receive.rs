@@ -11,7 +11,7 @@ use super::greeting::Greetings;
 use super::link::{Awaited, Interest, Link, OVERFLOW};
 use super::queue::Queue;
 use crate::mem;
-use crate::net::courier::{Token, lock};
+use crate::net::courier::{Token, lock, lock_if};
 use crate::net::fault::Fault;
 use crate::segment::Place;
 
@@ -69,7 +69,7 @@ pub(super) struct Landing {
 impl Tcp {
     #[inline]
     pub(super) fn receive(&self, thorough: bool) -> bool {
-        let Ok(mut receiver) = self.receiver.try_lock() else { return false };
+        let Some(mut receiver) = lock_if(thorough, &self.receiver) else { return false };
         let receiver = &mut *receiver;
         receiver.polls = receiver.polls.wrapping_add(1);
         if let Some(favourite) = self.favourite() {
