@@ -15,6 +15,10 @@ const IMPATIENT: &str = "OXSHMEM_NET_TIMEOUT=3";
 
 /// PEs 0 and 3 are on the first host, 1 and 4 on the second, and 2 on the third.
 fn job(program: &str, variables: &[&str]) -> Option<Ended> {
+    if variables.contains(&OFI) && oxshmem_sys::fabric::offers().is_err() {
+        oxshmem::testing::skip("libfabric across hosts", "libfabric1");
+        return None;
+    }
     let mut command = mpirun().filter(|_| have("/usr/sbin/nft", "nftables"))?;
     command.args(["-x", "FI_PROVIDER=tcp;ofi_rxm"]);
     Some(command.args(variables.iter().flat_map(|variable| ["-x", variable])).args(pe(program)).run())
