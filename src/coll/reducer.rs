@@ -93,6 +93,8 @@ unsafe fn fold_lines<T: Pod, O: Combine<T>, const N: usize>(
                 a[lane] = O::combine(a[lane], b[lane]);
             }
             dest.add(line).write_unaligned(a);
+            // No instruction. It keeps the compiler from vectorizing across lines, with gathers, in place of within them.
+            std::arch::asm!("", options(nomem, nostack, preserves_flags));
         }
     }
 }

@@ -58,10 +58,9 @@ impl SharedStatics {
         });
 
         // In a static link this library's own data is being moved too, so nothing below allocates or sets a static.
-        let pagemap = File::open("/proc/self/pagemap").ok();
         for pages in &statics.pages {
             statics.copy_in(pages.range.start..pages.zeroed_from)?;
-            for_each_touched(pagemap.as_ref(), pages.zeroed_from..pages.range.end, |page| statics.copy_in(page))?;
+            for_each_touched(pages.zeroed_from..pages.range.end, |page| statics.copy_in(page))?;
         }
         for (offset, range) in statics.writable() {
             let (at, len) = (non_zero(range.start)?, non_zero(range.len())?);
@@ -122,36 +121,36 @@ impl AsFd for SharedStatics {
     }
 }
 
-/// Calls `visit` on each page of the anonymous `range` that may hold more than zeros.
-fn for_each_touched(
-    pagemap: Option<&File>,
-    range: Range<usize>,
-    mut visit: impl FnMut(Range<usize>) -> io::Result<()>,
-) -> io::Result<()> {
-    const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+/// Calls `visit` on each page of the anonymous `range` that holds more than zeros.
+fn for_each_touched(range: Range<usize>, mut visit: impl FnMut(Range<usize>) -> io::Result<()>) -> io::Result<()> {
     let page = page_size();
-    let mut buffer = [0u64; 4096];
+    let mut visit_unless_zero = |address: usize| {
+        // SAFETY: a mapped page, which nobody writes to meanwhile.
+        let words = unsafe { std::slice::from_raw_parts(address as *const u64, page / size_of::<u64>()) };
+        if words.iter().any(|&word| word != 0) { visit(address..address + page) } else { Ok(()) }
+    };
+    // Reading a page that was never touched costs a fault, so the kernel is asked which are resident.
+    let mut buffer = [0u8; 16 << 10];
     for start in range.clone().step_by(buffer.len() * page) {
         let count = buffer.len().min((range.end - start) / page);
-        let entries = &mut buffer[..count];
-        let at = (start / page * size_of::<u64>()) as u64;
-        // Sandboxes hide the page map; every page is then looked at.
-        if pagemap.is_none_or(|pagemap| pagemap.read_exact_at(bytemuck::cast_slice_mut(entries), at).is_err()) {
-            entries.fill(PRESENT_OR_SWAPPED);
+        let resident = &mut buffer[..count];
+        // SAFETY: the call writes a byte for each page.
+        if unsafe { libc::mincore(start as *mut _, count * page, resident.as_mut_ptr()) } != 0 {
+            resident.fill(1);
         }
-        if entries.iter().fold(0, |any, entry| any | entry) & PRESENT_OR_SWAPPED == 0 {
-            continue;
-        }
-        for (index, _) in entries.iter().enumerate().filter(|&(_, entry)| entry & PRESENT_OR_SWAPPED != 0) {
-            let address = start + index * page;
-            // SAFETY: a mapped page, which nobody writes to meanwhile.
-            let words = unsafe { std::slice::from_raw_parts(address as *const u64, page / size_of::<u64>()) };
-            if words.iter().any(|&word| word != 0) {
-                visit(address..address + page)?;
-            }
+        if resident.iter().fold(0, |any, flags| any | flags) & 1 != 0 {
+            (0..count).filter(|&at| resident[at] & 1 != 0).try_for_each(|at| visit_unless_zero(start + at * page))?;
         }
     }
-    Ok(())
+    if range.is_empty() || nothing_is_swapped() { Ok(()) } else { range.step_by(page).try_for_each(visit_unless_zero) }
+}
+
+/// Whether it is certain that no page of this process is out on swap, where `mincore` would miss it.
+fn nothing_is_swapped() -> bool {
+    let mut status = [0; 8 << 10];
+    let len = File::open("/proc/self/status").and_then(|file| file.read_at(&mut status, 0)).unwrap_or(0);
+    let mut lines = status[..len].split(|&byte| byte == b'\n');
+    lines.any(|line| line.strip_prefix(b"VmSwap:").is_some_and(|size| size.trim_ascii() == b"0 kB"))
 }
 
 thread_local! {
