@@ -46,7 +46,7 @@ impl Context {
         lock.unlock()
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire<'a>(&'a self, lock: *mut i64, take: impl FnOnce(&Lock<'a>) -> Result<bool>) -> Result<bool> {
         let checker = self.routes.checker.as_ref();
         checker.map_or(Ok(()), |checker| checker.before_lock(lock as usize))?;
@@ -66,7 +66,7 @@ struct Lock<'a> {
 }
 
 impl<'a> Lock<'a> {
-    #[inline]
+    #[inline(always)]
     fn at(ctx: &'a Context, lock: *mut i64) -> Result<Self> {
         let operand = Operand::dest(lock.cast(), size_of::<i64>()).named("lock");
         ctx.routes.resolve(operand, ctx.routes.me)?;
@@ -89,10 +89,12 @@ impl Words for Lock<'_> {
         self.me
     }
 
+    #[inline(always)]
     fn swap_tail(&self, ticket: u32) -> Result<u32> {
         self.apply(self.tail, Atomic::new(AtomicOp::Swap, ticket), self.home)
     }
 
+    #[inline(always)]
     fn compare_swap_tail(&self, expected: u32, ticket: u32) -> Result<u32> {
         self.apply(self.tail, Atomic::compare_swap(expected, ticket), self.home)
     }
@@ -105,6 +107,7 @@ impl Words for Lock<'_> {
         self.apply(self.link, Atomic::new(AtomicOp::Swap, 0u32), self.me)
     }
 
+    #[inline(always)]
     fn own_link(&self) -> Result<u32> {
         match self.ctx.mapped(self.link, size_of::<u32>(), self.me) {
             // SAFETY: mapped and aligned.

@@ -18,6 +18,7 @@ pub(super) trait Words {
     /// Blocks until this PE's link has any of `bits` set.
     fn wait_for_link(&self, bits: u32) -> Result<()>;
 
+    #[inline(always)]
     fn lock(&self) -> Result<()> {
         let mine = ticket(self.me());
         match self.swap_tail(mine)? {
@@ -34,6 +35,7 @@ pub(super) trait Words {
         Ok(self.compare_swap_tail(0, ticket(self.me()))? == 0)
     }
 
+    #[inline(always)]
     fn unlock(&self) -> Result<()> {
         let (mine, link) = (ticket(self.me()), self.own_link()?);
         if link & !GRANTED == 0 {
