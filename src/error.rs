@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     Bootstrap(#[from] oxshmem_bootstrap::Error),
 
-    #[error("cannot {action}: {source}.")]
+    #[error("cannot {action}: {source}{}.", oxshmem_sys::capacity::remedy(source))]
     System { action: String, source: std::io::Error },
 
     #[error("the library is not initialized. Call shmem_init first.")]

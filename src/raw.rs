@@ -16,6 +16,7 @@ pub use crate::runtime::{ActiveSet, Request, Runtime};
 pub use crate::segment::share_statics;
 pub use crate::settings::{Settings, size as parse_size};
 pub use crate::team::{Class, Collective, Operation, ReduceOp, Team};
+pub use crate::wait::name_waits;
 
 /// A PE's GPU, the driver beneath it, and the records that kernels take.
 pub mod gpu {

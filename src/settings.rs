@@ -29,10 +29,19 @@ pub struct Settings {
     pub iface: Option<String>,
     /// How long another node may be silent, if not the default.
     pub net_timeout: Option<Duration>,
-    /// How long a wait may last.
-    pub timeout: Option<Duration>,
     /// Bind the thread that starts the GPU to the NUMA node closest to it.
     pub gpu_bind: bool,
+    /// What becomes of a wait that does not end.
+    pub patience: Patience,
+}
+
+/// What becomes of a wait that does not end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Patience {
+    /// The job ends when a wait has lasted this long.
+    pub timeout: Option<Duration>,
+    /// A deadlock does not end the job.
+    pub keep_deadlocks: bool,
 }
 
 /// A transport between nodes.
@@ -93,6 +102,18 @@ const TABLE: &[Setting] = &[
         apply: |settings, text| text.parse().map(|categories| settings.trace = categories),
     },
     Setting {
+        name: "OXSHMEM_TIMEOUT",
+        values: "time",
+        help: "A wait this long ends the job and shows what every PE waits for. Kernels need OXSHMEM_DEVICE_CHECK.",
+        apply: |settings, text| time_limit(text).map(|limit| settings.patience.timeout = limit),
+    },
+    Setting {
+        name: "OXSHMEM_KEEP_DEADLOCK",
+        values: "switch",
+        help: "Leave a deadlocked job running, so that a debugger can be attached to it.",
+        apply: |settings, text| switch(text).map(|on| settings.patience.keep_deadlocks = on),
+    },
+    Setting {
         name: "OXSHMEM_DISABLE_IPC",
         values: "switch",
         help: "Reach every other PE through the network, even on the same node.",
@@ -118,12 +139,6 @@ const TABLE: &[Setting] = &[
         values: "time",
         help: "The job ends when another node has not answered for this long: 30 s by default, and never if 0.",
         apply: |settings, text| time_limit(text).map(|limit| settings.net_timeout = limit),
-    },
-    Setting {
-        name: "OXSHMEM_TIMEOUT",
-        values: "time",
-        help: "A kernel built with OXSHMEM_DEVICE_CHECK fails when one of its waits lasts this long.",
-        apply: |settings, text| time_limit(text).map(|limit| settings.timeout = limit),
     },
     Setting {
         name: "OXSHMEM_GPU_BIND",
@@ -227,9 +242,9 @@ fn time_limit(text: &str) -> Parsed<Option<Duration>> {
     let seconds = match unit {
         "" if number.is_empty() => return Ok(None),
         "ms" => 0.001,
-        "" | "s" | "sec" | "seconds" => 1.0,
-        "m" | "min" | "minutes" => 60.0,
-        "h" | "hours" => 3600.0,
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hour" | "hours" => 3600.0,
         _ => return Err(EXPECTED),
     };
     let limit = Duration::try_from_secs_f64(number.trim().parse::<f64>().map_err(|_| EXPECTED)? * seconds);

@@ -136,6 +136,13 @@ impl Bootstrap {
         Ok(())
     }
 
+    /// Gives `mine` to the next PE of this node, and returns what the previous one gave. All of them call it.
+    pub(crate) fn pass_to_neighbour(&mut self, mine: BorrowedFd) -> Result<Vec<OwnedFd>> {
+        let ranks = self.local_ranks.clone();
+        let step = self.group(Kind::Descriptors, &ranks)?.step(1);
+        if ranks.len() == 1 { Ok(Vec::new()) } else { Ok(self.exchange(&step, &[], &[mine])?.fds) }
+    }
+
     fn group<'a>(&self, kind: Kind, ranks: &'a [usize]) -> Result<Group<'a>> {
         self.check_process()?;
         let mut unseen = vec![true; self.size()];

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use socket2::{SockAddr, Socket};
 
 use crate::proof::{self, Secret};
+use crate::stuck::{News, Probe};
 
 const PE: &str = "OXSHMEM_LAUNCH_PE";
 const N_PES: &str = "OXSHMEM_LAUNCH_N_PES";
@@ -88,6 +89,8 @@ pub enum Report {
     Leave,
     /// End the job with this status, and print this message if it is the first.
     End { status: i32, message: Option<String> },
+    /// About the PE's long waits.
+    News(News),
 }
 
 /// From the launcher to a PE.
@@ -97,6 +100,8 @@ pub enum Order {
     Start,
     /// Flush your output and exit with this status.
     End(i32),
+    /// Confirm that you still wait.
+    Probe(Probe),
 }
 
 /// Sends one message.

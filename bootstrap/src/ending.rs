@@ -14,6 +14,9 @@ use crate::{foreign, oshrun, tree};
 /// How long flushing may take. A blocked thread can hold a stream's lock for ever.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
+/// How long the others get to exit by themselves after one has, since PE 0 may be about to print the reason.
+pub(crate) const LINGER: Duration = Duration::from_millis(200);
+
 /// Longer than a launcher or a watcher takes to end a job in which a PE has died.
 pub(crate) const VERDICT_DELAY: Duration = Duration::from_secs(3);
 
@@ -42,12 +45,24 @@ fn end(status: i32, message: Option<&str>, cleanup: fn()) -> ! {
         if let Some(tree) = &tree {
             tree.request_end(status, message.clone());
         }
-        print(message.as_deref());
+        if tree.is_some() || oshrun::is_ancestor() {
+            print(message.as_deref());
+        } else {
+            foreign::print_once(message.as_deref());
+        }
         if !oshrun::is_ancestor() {
             foreign::abandon(status);
         }
         exit_now(status)
     })
+}
+
+/// Call this when the process has begun to exit inside the library, with a `status` that is not 0.
+pub fn announce_exit(status: i32) {
+    if let Some(tree) = tree::current() {
+        tree.announce_exit(status);
+        foreign::leave_to_the_watchers();
+    }
 }
 
 /// Ends this PE because `oshrun`, which already knows the job's status, is ending the job.
@@ -83,7 +98,7 @@ fn flush() {
 /// Waits a limited time for `work`.
 fn in_time(work: fn()) {
     let (done, wait) = mpsc::channel();
-    _ = spawn_helper("oxshmem-exit", move || {
+    _ = spawn_helper("exit", move || {
         work();
         done.send(())
     });
@@ -111,7 +126,7 @@ fn flush_then(cleanup: fn(), exit: impl Fn() + Clone + Send + 'static) -> ! {
         }
     };
     let give_up = exit_once.clone();
-    _ = spawn_helper("oxshmem-exit", move || {
+    _ = spawn_helper("exit", move || {
         thread::sleep(FLUSH_LIMIT);
         give_up();
     });

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use nix::errno::Errno;
+use oxshmem_sys::capacity::remedy;
 
 /// The result of a bootstrap call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -26,15 +26,8 @@ pub enum Error {
     Forked,
     #[error("cannot encode or decode a message ({0}). All PEs must use the same version of oxshmem.")]
     Encoding(#[from] postcard::Error),
-    #[error("cannot {action}: {cause}{}", remedy(cause))]
+    #[error("cannot {action}: {cause}{}.", remedy(cause))]
     System { action: &'static str, cause: io::Error },
-}
-
-fn remedy(cause: &io::Error) -> &'static str {
-    match cause.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EMFILE | Errno::ETOOMANYREFS) => ". Raise the limit on open files (ulimit -n).",
-        _ => "",
-    }
 }
 
 /// For `map_err`: names the action that a system call was part of.

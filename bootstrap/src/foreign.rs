@@ -1,5 +1,6 @@
 //! Joins a job that `mpirun`, `mpiexec` or `srun` started, through the key-value store of PMIx or PMI-1.
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,14 +8,14 @@ use std::{env, io};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::sys::stat::fstat;
-use oxshmem_sys::pmix;
 use oxshmem_sys::process::{Mpi, at_exit, has_symbol, mpi_state};
+use oxshmem_sys::{pmix, threads};
 use socket2::Socket;
 
 use crate::error::{Error, Result};
 use crate::introduction::{Introducer, introduce};
 use crate::proof::{self, Secret};
-use crate::{Bootstrap, door, pmi1};
+use crate::{Bootstrap, door, ending, pmi1};
 
 const PMIX: &str = "a PMIx launcher";
 const PMI: &str = "a PMI launcher";
@@ -43,6 +44,10 @@ pub(crate) trait Store: Send + Sync {
     fn release(&self) {}
     /// Tells the launcher that this process's exit is orderly. With `for_all`, it speaks for an MPI library too.
     fn finalize(&self, for_all: bool);
+    /// A socket at whose closing the launcher would kill the other PEs before they could say why.
+    fn tripwire(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 impl Store for pmix::Client {
@@ -137,6 +142,11 @@ fn try_to_join() -> Result<Option<Bootstrap>> {
     let store = &*SESSION.get_or_init(|| session).store;
     at_exit(on_exit);
     let mut bootstrap = introduce(rank, size, &mut Exchange { launcher, store, rank, round: 0 })?;
+    if let Some(socket) = store.tripwire() {
+        // A neighbour holds it open for life, and so leaves this PE's death to the watchers. MPICH's `mpiexec` would end
+        // the job in silence, and with status 0 if that is this PE's.
+        std::mem::forget(bootstrap.pass_to_neighbour(socket)?);
+    }
     store.release();
     // No PE may begin MPI's exchanges while the server has yet to see another one leave.
     bootstrap.barrier()?;
@@ -157,7 +167,7 @@ fn open_pmix() -> io::Result<Option<(usize, usize, Session)>> {
     let identity = ["PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_URI2", "PMIX_SERVER_URI4"];
     let identity = identity.map(|name| env::var_os(name).unwrap_or_default().into_vec()).join(&0);
     let Some(claim) = claim(&identity) else { return Ok(None) };
-    let client = pmix::Client::connect()?;
+    let client = threads::adopting("pmix", pmix::Client::connect)?;
     Ok(Some((
         client.rank(),
         client.size()?,
@@ -198,6 +208,25 @@ pub(crate) fn finalize(for_all: bool) {
     if let Some(session) = session.filter(|_| !DONE.swap(true, Ordering::Relaxed)) {
         session.store.finalize(for_all);
     }
+}
+
+/// This process is failing, and the watchers know its status, which a launcher with a tripwire would replace with its own.
+pub(crate) fn leave_to_the_watchers() {
+    if SESSION.get().is_some_and(|session| session.store.tripwire().is_some()) {
+        finalize(false);
+    }
+}
+
+/// Prints why this process fails before it has joined. Its siblings probably fail alike, so one speaks for the node.
+pub(crate) fn print_once(message: Option<&str>) {
+    if message.is_none() || ["PMI_FD", "PMIX_RANK"].iter().all(|name| env::var_os(name).is_none()) {
+        return ending::print(message);
+    }
+    let claimed = claim(format!("speaker for the children of {}", nix::unistd::getppid()).as_bytes());
+    ending::print(message.filter(|_| claimed.is_some()));
+    // The claim ends with this process, and the first exit has the launcher kill the rest.
+    std::mem::forget(claimed);
+    std::thread::sleep(ending::LINGER);
 }
 
 /// Makes sure that the launcher ends the job when this process fails without having joined it.

@@ -16,13 +16,14 @@ mod oshrun;
 mod pmi1;
 pub mod proof;
 mod rendezvous;
+pub mod stuck;
 mod tree;
 mod wire;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub use ending::{await_launcher_verdict, end_job, exit_job};
+pub use ending::{announce_exit, await_launcher_verdict, end_job, exit_job};
 pub use error::{Error, Result};
 pub use rendezvous::UniqueId;
 
@@ -34,6 +35,9 @@ use proof::Secret;
 trait Launcher: Send + Sync {
     /// Says whether this process's end would now be a failure of the job.
     fn set_inside(&self, inside: bool) -> Result<()>;
+
+    /// Passes `news` to the job's collector. If that is gone, the job is ending anyway.
+    fn tell(&self, news: stuck::News);
 }
 
 /// This process's membership of a job. Create it once, and keep it across finalize and a later init.
@@ -143,6 +147,7 @@ impl Bootstrap {
     fn set_inside(&self, inside: bool) -> Result<()> {
         self.check_process()?;
         self.launcher.as_ref().map_or(Ok(()), |launcher| launcher.set_inside(inside))?;
+        stuck::vigil::set_inside(inside, self.launcher.as_ref());
         if self.foreign {
             foreign::set_inside(inside);
         }

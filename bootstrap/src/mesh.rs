@@ -28,7 +28,7 @@ const PRIVATE: u64 = 1 << 62;
 
 pub(crate) struct Mesh {
     rank: usize,
-    secret: Secret,
+    pub secret: Secret,
     door: Door,
     network: Network,
     incoming: HashMap<u64, Incoming>,

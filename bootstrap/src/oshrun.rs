@@ -11,6 +11,7 @@ use crate::control::{self, Order, Report, Ticket};
 use crate::door::{self, Door};
 use crate::error::{Error, Result, cannot};
 use crate::mesh::{self, Mesh, Network};
+use crate::stuck::{News, vigil};
 use crate::{Bootstrap, Launcher, ending};
 
 pub(crate) struct Link {
@@ -60,7 +61,7 @@ impl Link {
         };
         connect().map_err(|error: io::Error| match error.kind() {
             io::ErrorKind::ConnectionRefused => "it has ended, or runs on another host or network namespace".into(),
-            _ => error.to_string(),
+            _ => format!("{error}{}", oxshmem_sys::capacity::remedy(&error)),
         })
     }
 
@@ -72,7 +73,7 @@ impl Link {
         self.report(&Report::Ready)?;
         self.await_start();
         // The start is ordered once, so this second wait ends only with the process.
-        spawn_helper("oxshmem-watch", || self.await_start()).map_err(cannot("start a thread"))?;
+        spawn_helper("watch", || self.await_start()).map_err(cannot("start a thread"))?;
 
         let Ticket { rank, secret, .. } = self.ticket;
         let listener = self.listener.try_clone().map_err(cannot("listen for other PEs"))?;
@@ -85,10 +86,13 @@ impl Link {
 
     /// Ends this process if the launcher orders that instead, or has died.
     fn await_start(&self) {
-        match control::receive(&self.socket) {
-            Ok(Order::Start) => {}
-            Ok(Order::End(status)) => ending::end_this_pe(status),
-            Err(_) => ending::end_this_pe(1),
+        loop {
+            match control::receive(&self.socket) {
+                Ok(Order::Start) => return,
+                Ok(Order::Probe(probe)) => vigil::post(probe, self.ticket.rank),
+                Ok(Order::End(status)) => ending::end_this_pe(status),
+                Err(_) => ending::end_this_pe(1),
+            }
         }
     }
 
@@ -106,5 +110,9 @@ impl Launcher for &Link {
             WARNING.call_once(|| ending::print(Some(text)));
         }
         self.report(if inside { &Report::Enter } else { &Report::Leave })
+    }
+
+    fn tell(&self, news: News) {
+        _ = self.report(&Report::News(news));
     }
 }

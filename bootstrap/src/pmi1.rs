@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use oxshmem_sys::descriptors::copy_inherited;
 use oxshmem_sys::process::{Mpi, has_symbol, mpi_state};
@@ -95,6 +95,10 @@ impl Store for Client {
     fn get(&self, _rank: usize, key: &str) -> io::Result<Vec<u8>> {
         let value = self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "value")?;
         from_hex(&value).ok_or_else(|| io::Error::other(format!("it garbled the value of {key}")))
+    }
+
+    fn tripwire(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.socket.as_fd())
     }
 
     fn finalize(&self, for_all: bool) {

@@ -49,7 +49,7 @@ impl UniqueId {
         let open = || -> io::Result<_> {
             let mut door = Door::new(secret, HOST, door::listen(&proof::socket_name(&secret, "rendezvous", 0))?);
             let addresses = door.open_to_network(&door::interfaces()?)?;
-            spawn_helper("oxshmem-meet", move || host(secret, door))?;
+            spawn_helper("meet", move || host(secret, door))?;
             Ok(addresses)
         };
         let addresses = open().map_err(cannot("listen for the job's PEs"))?;

@@ -2,6 +2,8 @@
 //!
 //! A request to end climbs to the root, which takes the first. Its order comes down, every PE flushes its output and
 //! says so, and only then do they exit, since a launcher kills the rest at the first exit.
+//!
+//! News of long waits climbs to the root too, which keeps the job's [`Collector`].
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
@@ -14,10 +16,13 @@ use oxshmem_sys::process::spawn_helper;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
+use crate::ending::LINGER;
 use crate::error::{Result, cannot};
 use crate::mesh::Mesh;
+use crate::proof::{self, Secret};
+use crate::stuck::{Action, Collector, News, Probe, vigil};
 use crate::wire::{Incoming, Outgoing, wait};
-use crate::{Launcher, ending};
+use crate::{Launcher, door, ending};
 
 /// How long a child may take to connect: longer than it tries for, so that it can say why it failed.
 const CONNECT_LIMIT: Duration = Duration::from_secs(60);
@@ -33,6 +38,8 @@ static CURRENT: Mutex<(u32, Weak<Tree>)> = Mutex::new((0, Weak::new()));
 pub(crate) enum Word {
     /// Whether the sender is between init and finalize.
     Inside(bool),
+    /// The sender is about to exit with this status, which is not 0.
+    Exiting(i32),
     Request {
         status: i32,
         message: Option<String>,
@@ -41,6 +48,9 @@ pub(crate) enum Word {
         status: i32,
     },
     Flushed,
+    /// From this PE, on its way up.
+    News(usize, News),
+    Probe(Probe),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +63,7 @@ enum Role {
 
 /// What the application's threads hold.
 pub(crate) struct Tree {
+    rank: usize,
     home: Socket,
     neighbours: Vec<Arc<Mutex<Socket>>>,
 }
@@ -63,12 +74,25 @@ struct Branch {
     reader: Incoming,
     writer: Arc<Mutex<Socket>>,
     inside: bool,
+    exit_status: Option<i32>,
+}
+
+/// A neighbour's end inside the library, which ends the job at `time` unless something else has.
+struct Loss {
+    time: Instant,
+    status: i32,
+    /// Several PEs see a loss. Of those on one node, the one that holds this socket's name prints the message.
+    _seat: Option<Socket>,
+    message: Option<String>,
 }
 
 struct Watcher {
     rank: usize,
+    secret: Secret,
     /// Those that are still connected.
     branches: Vec<Branch>,
+    /// The root has it.
+    collector: Option<Collector>,
 }
 
 /// The tree of this process, which a forked child does not share.
@@ -96,20 +120,35 @@ impl Tree {
         for child in (2 * rank + 1..size).take(2) {
             links.push((Role::Child, child, mesh.answer_privately(child, CONNECT_LIMIT)?));
         }
+        Self::start(rank, size, mesh.secret, links)
+    }
+
+    /// The tree of a job of one PE.
+    pub fn alone() -> Result<Arc<Self>> {
+        Self::start(0, 1, Secret::default(), Vec::new())
+    }
+
+    fn start(rank: usize, size: usize, secret: Secret, links: Vec<(Role, usize, Incoming)>) -> Result<Arc<Self>> {
         let start = || -> io::Result<Self> {
             let (home, inner) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
             let mut branches = Vec::new();
             for (role, rank, reader) in [(Role::Home, rank, Incoming::new(inner))].into_iter().chain(links) {
                 let writer = Arc::new(Mutex::new(reader.socket.try_clone()?));
-                branches.push(Branch { role, rank, reader, writer, inside: false });
+                branches.push(Branch { role, rank, reader, writer, inside: false, exit_status: None });
             }
             let neighbours = branches[1..].iter().map(|branch| Arc::clone(&branch.writer)).collect();
-            spawn_helper("oxshmem-watch", move || Watcher { rank, branches }.watch())?;
-            Ok(Self { home, neighbours })
+            let collector = (rank == 0).then(|| Collector::new(size));
+            spawn_helper("watch", move || Watcher { rank, secret, branches, collector }.watch())?;
+            Ok(Self { rank, home, neighbours })
         };
         let tree = Arc::new(start().map_err(cannot("watch the other PEs"))?);
         *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = (std::process::id(), Arc::downgrade(&tree));
         Ok(tree)
+    }
+
+    /// Tells the neighbours this process's status, which they cannot otherwise learn.
+    pub fn announce_exit(&self, status: i32) {
+        self.neighbours.iter().for_each(|neighbour| tell(neighbour, &Word::Exiting(status)));
     }
 
     /// Asks for the job's end, and waits. It returns only if the request has not been met in time.
@@ -125,23 +164,70 @@ impl Launcher for Tree {
         self.neighbours.iter().for_each(|neighbour| tell(neighbour, &Word::Inside(inside)));
         Ok(())
     }
+
+    fn tell(&self, news: News) {
+        _ = say(&self.home, &Word::News(self.rank, news));
+    }
 }
 
 impl Watcher {
     /// Returns when the [`Tree`] is dropped.
     fn watch(mut self) {
-        let mut loss: Option<(Instant, String)> = None;
+        let mut loss: Option<Loss> = None;
         loop {
-            match self.hear(loss.as_ref().map(|(time, _)| *time)) {
+            let due = self.collector.as_ref().and_then(Collector::due);
+            match self.hear(loss.iter().map(|loss| loss.time).chain(due).min()) {
                 Some((Role::Home, _, Err(_))) => return,
-                Some((_, pe, Err((true, cause)))) => {
-                    let message = format!("oxshmem: PE {}: lost PE {pe}, which had not finalized: {cause}", self.rank);
-                    loss.get_or_insert((Instant::now() + LOSS_DELAY, message));
+                Some((_, _, Err((branch, cause)))) if branch.inside => {
+                    loss.get_or_insert_with(|| self.mourn(&branch, &cause));
                 }
                 Some((_, _, Ok(Word::Request { status, message }))) => self.decide(status, message),
                 Some((_, _, Ok(Word::Order { status }))) => self.end(status, None),
-                Some(_) => {}
-                None => self.decide(1, loss.map(|(_, message)| message)),
+                Some((_, _, Ok(Word::News(pe, news)))) => match &mut self.collector {
+                    Some(collector) => collector.hear(pe, news, Instant::now()).map_or((), |action| self.act(action)),
+                    None => self.tell(Role::Parent, &Word::News(pe, news)),
+                },
+                Some((_, _, Ok(Word::Probe(probe)))) => self.act(Action::Probe(probe)),
+                Some(_) | None => {}
+            }
+            let now = Instant::now();
+            if let Some(Loss { status, message, _seat, .. }) = loss.take_if(|loss| loss.time <= now) {
+                self.decide(status, message);
+            }
+            if let Some(action) = self.collector.as_mut().and_then(|collector| collector.tick(now)) {
+                self.act(action);
+            }
+        }
+    }
+
+    fn mourn(&self, &Branch { rank: pe, exit_status, .. }: &Branch, cause: &io::Error) -> Loss {
+        let (delay, message) = match exit_status {
+            Some(status) => (LINGER, format!("oxshmem: PE {pe} exited with status {status}")),
+            None => (LOSS_DELAY, format!("oxshmem: PE {}: lost PE {pe}, which had not finalized: {cause}", self.rank)),
+        };
+        let seat = door::listen(&proof::socket_name(&self.secret, "speaker", 0));
+        let is_silent = seat.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+        // A request with no message must not be the first to reach the root.
+        let time = Instant::now() + delay + if is_silent { LINGER } else { Duration::ZERO };
+        Loss { time, status: exit_status.unwrap_or(1), message: (!is_silent).then_some(message), _seat: seat.ok() }
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::End(status, message) => self.decide(status, Some(message)),
+            Action::Probe(probe) => {
+                // A child that has been stopped for long has no room, and must not hold up this watcher.
+                let has_room = |branch: &&Branch| {
+                    let mut fds = [PollFd::new(branch.reader.socket.as_fd(), PollFlags::POLLOUT)];
+                    branch.role == Role::Child
+                        && wait(&mut fds, Some(Duration::ZERO)).is_ok()
+                        && fds[0].any() == Some(true)
+                };
+                self.branches
+                    .iter()
+                    .filter(has_room)
+                    .for_each(|child| tell(&child.writer, &Word::Probe(probe.clone())));
+                vigil::post(probe, self.rank);
             }
         }
     }
@@ -193,14 +279,17 @@ impl Watcher {
     fn hear(&mut self, deadline: Option<Instant>) -> Option<Heard> {
         loop {
             for index in 0..self.branches.len() {
-                let Branch { role, rank, ref mut reader, ref mut inside, .. } = self.branches[index];
+                let Branch { role, rank, ref mut reader, ref mut inside, ref mut exit_status, .. } =
+                    self.branches[index];
                 match reader.read_frame().and_then(|frame| postcard::from_bytes(&frame.bytes).map_err(io::Error::other))
                 {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    Err(error) => return Some((role, rank, Err((self.branches.remove(index).inside, error)))),
+                    Err(error) => return Some((role, rank, Err((self.branches.remove(index), error)))),
                     Ok(word) => {
-                        if let Word::Inside(now) = word {
-                            *inside = now;
+                        match word {
+                            Word::Inside(now) => *inside = now,
+                            Word::Exiting(status) => *exit_status = Some(status),
+                            _ => {}
                         }
                         return Some((role, rank, Ok(word)));
                     }
@@ -216,5 +305,5 @@ impl Watcher {
     }
 }
 
-/// From whom; then what it said, or whether it was inside the library when it was lost, and how.
-type Heard = (Role, usize, std::result::Result<Word, (bool, io::Error)>);
+/// From whom; then what it said, or the branch that was lost, and how.
+type Heard = (Role, usize, std::result::Result<Word, (Branch, io::Error)>);

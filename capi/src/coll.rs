@@ -20,7 +20,7 @@ pub trait Group: Sized {
     #[inline(always)]
     unsafe fn run<T>(self, at: Routine, collective: impl FnOnce(&Team) -> Result<T, Error>) -> c_int {
         // SAFETY: the standard's.
-        status(unsafe { self.team(at) }.map(|team| at.check(collective(team))))
+        status(unsafe { self.team(at.may_wait()) }.map(|team| at.check(collective(team))))
     }
 }
 
@@ -47,11 +47,11 @@ impl Group for Active {
 }
 
 pub fn barrier_all(at: Routine) {
-    at.check(library(at).runtime.world().barrier());
+    at.check(library(at.may_wait()).runtime.world().barrier());
 }
 
 pub fn sync_all(at: Routine) {
-    at.check(library(at).runtime.world().sync());
+    at.check(library(at.may_wait()).runtime.world().sync());
 }
 
 pub unsafe fn barrier(at: Routine, group: Active) {

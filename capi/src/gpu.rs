@@ -27,12 +27,12 @@ pub fn started<'a>(at: Routine) -> &'a Gpu {
 
 /// The GPU, for a collective of `team`. If that is every PE, this may start it.
 pub fn for_team<'a>(at: Routine, team: &Team) -> &'a Gpu {
-    let runtime = &library(at).runtime;
+    let runtime = &library(at.may_wait()).runtime;
     at.check(if team.n_pes() == runtime.world().n_pes() { runtime.start_gpu(None) } else { runtime.gpu() })
 }
 
 pub fn init(at: Routine, device: c_int) -> c_int {
-    at.report(library(at).runtime.start_gpu((device != -1).then_some(device as usize)))
+    at.report(library(at.may_wait()).runtime.start_gpu((device != -1).then_some(device as usize)))
 }
 
 pub fn device(at: Routine) -> c_int {
@@ -44,7 +44,7 @@ pub fn kernels_overlap(at: Routine) -> c_int {
 }
 
 pub fn allocate(at: Routine, request: Request) -> *mut c_void {
-    let runtime = &library(at).runtime;
+    let runtime = &library(at.may_wait()).runtime;
     if request.size == 0 { ptr::null_mut() } else { pointer(at, runtime.gpu_allocate(request)) }
 }
 
@@ -53,11 +53,11 @@ pub fn realloc(at: Routine, block: *mut c_void, size: usize) -> *mut c_void {
         free(at, block);
         return allocate(at, request(size));
     }
-    pointer(at, library(at).runtime.gpu_reallocate(block.cast(), request(size)))
+    pointer(at, library(at.may_wait()).runtime.gpu_reallocate(block.cast(), request(size)))
 }
 
 pub fn free(at: Routine, block: *mut c_void) {
-    if let Some(library) = (!block.is_null()).then(|| library_unless_gone(at)).flatten() {
+    if let Some(library) = (!block.is_null()).then(|| library_unless_gone(at.may_wait())).flatten() {
         at.check(library.runtime.gpu_free(block.cast()));
     }
 }

@@ -7,7 +7,7 @@ use crate::routine::Routine;
 
 pub unsafe fn set(at: Routine, lock: *mut c_long) {
     // SAFETY: the standard's.
-    at.check(unsafe { CtxHandle::DEFAULT.get(at).set_lock(lock) });
+    at.check(unsafe { CtxHandle::DEFAULT.get(at.may_wait()).set_lock(lock) });
 }
 
 /// Zero means that the lock was taken.
@@ -18,5 +18,5 @@ pub unsafe fn test(at: Routine, lock: *mut c_long) -> c_int {
 
 pub unsafe fn clear(at: Routine, lock: *mut c_long) {
     // SAFETY: the standard's.
-    at.check(unsafe { CtxHandle::DEFAULT.get(at).clear_lock(lock) });
+    at.check(unsafe { CtxHandle::DEFAULT.get(at.may_wait()).clear_lock(lock) });
 }

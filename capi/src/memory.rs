@@ -24,7 +24,7 @@ pub fn pointer(at: Routine, result: Result<*mut u8, Error>) -> *mut c_void {
 }
 
 fn allocate(at: Routine, request: Request) -> *mut c_void {
-    let runtime = &library(at).runtime;
+    let runtime = &library(at.may_wait()).runtime;
     if request.size == 0 { ptr::null_mut() } else { pointer(at, runtime.allocate(request)) }
 }
 
@@ -50,12 +50,12 @@ pub unsafe fn realloc(at: Routine, block: *mut c_void, size: usize) -> *mut c_vo
             free(at, block);
             return ptr::null_mut();
         }
-        pointer(at, library(at).runtime.reallocate(block.cast(), request(size)))
+        pointer(at, library(at.may_wait()).runtime.reallocate(block.cast(), request(size)))
     }
 }
 
 pub unsafe fn free(at: Routine, block: *mut c_void) {
-    if let Some(library) = (!block.is_null()).then(|| library_unless_gone(at)).flatten() {
+    if let Some(library) = (!block.is_null()).then(|| library_unless_gone(at.may_wait())).flatten() {
         // SAFETY: the standard's.
         at.check(unsafe { library.runtime.free(block.cast()) });
     }

@@ -17,6 +17,14 @@ impl Routine {
         Self(name.as_ptr())
     }
 
+    /// Makes this the name under which a long wait is reported. Every routine that can wait for another PE calls it.
+    #[inline(always)]
+    pub fn may_wait(self) -> Self {
+        // SAFETY: it came from a static C string.
+        unsafe { raw::name_waits(self.0) };
+        self
+    }
+
     /// Reports why the routine failed, and ends the job.
     #[cold]
     #[inline(never)]

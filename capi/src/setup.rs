@@ -70,7 +70,7 @@ pub fn start(at: Routine, init: impl FnOnce() -> Result<Arc<Runtime>, Error>) {
     let _guard = STARTING_OR_STOPPING.lock();
     // A child that was forked before init has statics of its own again.
     raw::share_statics();
-    let runtime = at.check(init());
+    let runtime = at.may_wait().check(init());
     // Relaxed: it is written only under the lock.
     if CURRENT.0.load(Ordering::Relaxed).is_null() {
         let library = Library { contexts: Contexts::start(&runtime), teams: Teams::default(), runtime };
@@ -100,7 +100,7 @@ pub fn start_pes(at: Routine) {
 }
 
 pub fn finalize(at: Routine) {
-    if library_unless_gone(at).is_none() {
+    if library_unless_gone(at.may_wait()).is_none() {
         return;
     }
     let _guard = STARTING_OR_STOPPING.lock();

@@ -114,7 +114,7 @@ pub unsafe fn split_strided(at: Routine, parent: TeamHandle, triplet: [c_int; 3]
     let split = |parent: &Team| made(at, parent.split_strided(start as usize, stride as isize, size as usize));
     // SAFETY: the standard's.
     unsafe {
-        let team = parent.get(at).and_then(split);
+        let team = parent.get(at.may_wait()).and_then(split);
         let status = status(team.as_ref());
         wanted.give(at, team.flatten());
         status
@@ -124,7 +124,8 @@ pub unsafe fn split_strided(at: Routine, parent: TeamHandle, triplet: [c_int; 3]
 pub unsafe fn split_2d(at: Routine, parent: TeamHandle, xrange: c_int, x: Wanted, y: Wanted) -> c_int {
     // SAFETY: the standard's.
     unsafe {
-        let (row, column) = parent.get(at).and_then(|parent| made(at, parent.split_2d(xrange as usize))).unzip();
+        let (row, column) =
+            parent.get(at.may_wait()).and_then(|parent| made(at, parent.split_2d(xrange as usize))).unzip();
         let status = status(row.as_ref());
         x.give(at, row);
         y.give(at, column);
@@ -133,7 +134,9 @@ pub unsafe fn split_2d(at: Routine, parent: TeamHandle, xrange: c_int, x: Wanted
 }
 
 pub fn destroy(at: Routine, handle: TeamHandle) {
-    let Some(library) = (handle != TeamHandle::INVALID).then(|| library_unless_gone(at)).flatten() else { return };
+    let Some(library) = (handle != TeamHandle::INVALID).then(|| library_unless_gone(at.may_wait())).flatten() else {
+        return;
+    };
     let removed = library.teams.0.lock().unwrap().remove(&handle);
     let Some(mut split) = removed else {
         at.fail("the handle is not a live team that a split made. Is it predefined, or was it destroyed already?")

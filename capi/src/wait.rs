@@ -1,6 +1,7 @@
 //! Waits and tests.
 
 use std::ffi::c_int;
+use std::fmt::Debug;
 use std::slice;
 
 use bytemuck::Pod;
@@ -28,13 +29,13 @@ pub fn comparison(at: Routine, cmp: c_int) -> Cmp {
 }
 
 #[inline(never)]
-pub unsafe fn until<T: Pod + PartialOrd>(at: Routine, ivar: *const T, cmp: c_int, value: T) -> T {
+pub unsafe fn until<T: Pod + PartialOrd + Debug>(at: Routine, ivar: *const T, cmp: c_int, value: T) -> T {
     // SAFETY: the standard's.
-    at.check(unsafe { CtxHandle::DEFAULT.get(at) }.wait_until(ivar, comparison(at, cmp), value))
+    at.check(unsafe { CtxHandle::DEFAULT.get(at.may_wait()) }.wait_until(ivar, comparison(at, cmp), value))
 }
 
 #[inline(never)]
-pub unsafe fn test<T: Pod + PartialOrd>(at: Routine, ivar: *const T, cmp: c_int, value: T) -> c_int {
+pub unsafe fn test<T: Pod + PartialOrd + Debug>(at: Routine, ivar: *const T, cmp: c_int, value: T) -> c_int {
     // SAFETY: the standard's.
     at.check(unsafe { CtxHandle::DEFAULT.get(at) }.test(ivar, comparison(at, cmp), value)).into()
 }
@@ -48,7 +49,7 @@ pub enum Values<T> {
 /// `ivars`, `nelems`, `status`, `cmp` and the values.
 pub struct Ivars<T>(pub *const T, pub usize, pub *const c_int, pub c_int, pub Values<T>);
 
-impl<T: Pod + PartialOrd> Ivars<T> {
+impl<T: Pod + PartialOrd + Debug> Ivars<T> {
     #[inline]
     unsafe fn set<'a>(self, at: Routine) -> WaitSet<'a, T> {
         let Self(ivars, count, status, cmp, values) = self;
@@ -81,37 +82,37 @@ unsafe fn list(mut next: *mut usize) -> impl FnMut(usize) {
 }
 
 #[inline(never)]
-pub unsafe fn wait_until_all<T: Pod + PartialOrd>(at: Routine, ivars: Ivars<T>) {
+pub unsafe fn wait_until_all<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at) }.wait_all());
+    at.check(unsafe { ivars.set(at.may_wait()) }.wait_all());
 }
 
 #[inline(never)]
-pub unsafe fn wait_until_any<T: Pod + PartialOrd>(at: Routine, ivars: Ivars<T>) -> usize {
+pub unsafe fn wait_until_any<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at) }.wait_any()).unwrap_or(SIZE_MAX)
+    at.check(unsafe { ivars.set(at.may_wait()) }.wait_any()).unwrap_or(SIZE_MAX)
 }
 
 #[inline(never)]
-pub unsafe fn wait_until_some<T: Pod + PartialOrd>(at: Routine, indices: *mut usize, ivars: Ivars<T>) -> usize {
+pub unsafe fn wait_until_some<T: Pod + PartialOrd + Debug>(at: Routine, indices: *mut usize, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at).wait_some(list(indices)) })
+    at.check(unsafe { ivars.set(at.may_wait()).wait_some(list(indices)) })
 }
 
 #[inline(never)]
-pub unsafe fn test_all<T: Pod + PartialOrd>(at: Routine, ivars: Ivars<T>) -> c_int {
+pub unsafe fn test_all<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) -> c_int {
     // SAFETY: the standard's.
     at.check(unsafe { ivars.set(at) }.test_all()).into()
 }
 
 #[inline(never)]
-pub unsafe fn test_any<T: Pod + PartialOrd>(at: Routine, ivars: Ivars<T>) -> usize {
+pub unsafe fn test_any<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
     at.check(unsafe { ivars.set(at) }.test_any()).unwrap_or(SIZE_MAX)
 }
 
 #[inline(never)]
-pub unsafe fn test_some<T: Pod + PartialOrd>(at: Routine, indices: *mut usize, ivars: Ivars<T>) -> usize {
+pub unsafe fn test_some<T: Pod + PartialOrd + Debug>(at: Routine, indices: *mut usize, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
     at.check(unsafe { ivars.set(at).test_some(list(indices)) })
 }

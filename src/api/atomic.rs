@@ -10,7 +10,7 @@ use crate::mem::{Atomic, AtomicOp};
 pub trait Word: Pod + Sealed {}
 
 /// An integer of 32 or 64 bits, which has all atomic operations.
-pub trait Integer: Word + Ord {}
+pub trait Integer: Word + Ord + std::fmt::Debug {}
 
 macro_rules! words {
     ($($integer:ty),*; $($real:ty),*) => {

@@ -1,9 +1,11 @@
 //! Waiting for, and testing, this PE's own symmetric variables.
 
 use std::cell::Cell;
+use std::fmt::Debug;
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
+use oxshmem_bootstrap::stuck::{Needs, Wait};
 
 use super::Context;
 use crate::error::Result;
@@ -31,6 +33,10 @@ pub enum Cmp {
 }
 
 impl Cmp {
+    fn symbol(self) -> &'static str {
+        ["==", "!=", ">", ">=", "<", "<="][self as usize]
+    }
+
     #[inline(always)]
     fn holds<T: PartialOrd>(self, variable: T, value: T) -> bool {
         match self {
@@ -56,6 +62,7 @@ pub enum Comparands<'a, T> {
 /// Some of this PE's symmetric variables, each with a condition.
 pub struct WaitSet<'a, T, Status = i32> {
     routes: &'a Routes,
+    address: usize,
     variables: Target<'a>,
     len: usize,
     excluded: &'a [Status],
@@ -69,7 +76,7 @@ impl Context {
     /// # Panics
     /// If there is a value for each variable, but too few.
     #[inline]
-    pub fn wait_set<'a, T: Pod + PartialOrd>(
+    pub fn wait_set<'a, T: Pod + PartialOrd + Debug>(
         &'a self,
         ivars: *const T,
         len: usize,
@@ -85,20 +92,20 @@ impl Context {
                 .resolve(ivars, routes.me)
                 .and_then(|target| ivars.check_aligned(align_of::<T>()).map(|()| target))?,
         };
-        Ok(WaitSet { routes, variables, len, excluded: &[], cmp, values })
+        Ok(WaitSet { routes, address: ivars.address, variables, len, excluded: &[], cmp, values })
     }
 
     /// Blocks until the symmetric `ivar` compares as wanted with `value`, and returns what it then held.
     #[inline]
-    pub fn wait_until<T: Pod + PartialOrd>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<T> {
+    pub fn wait_until<T: Pod + PartialOrd + Debug>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<T> {
         let _span = trace::span(move || Event::new("wait_until", Kind::Wait).at(ivar));
         let set = self.wait_set(ivar, 1, cmp, Comparands::One(value))?;
-        self.routes.wait_for(|| Ok(Some(set.load(0)?).filter(|&now| cmp.holds(now, value))))
+        self.routes.wait_for(|| set.describe(Some(0)), || Ok(Some(set.load(0)?).filter(|&now| cmp.holds(now, value))))
     }
 
     /// Whether the symmetric `ivar` compares as wanted with `value` now.
     #[inline]
-    pub fn test<T: Pod + PartialOrd>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<bool> {
+    pub fn test<T: Pod + PartialOrd + Debug>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<bool> {
         let _span = trace::span(move || Event::new("test", Kind::Wait).at(ivar));
         self.wait_set(ivar, 1, cmp, Comparands::One(value))?.test_all()
     }
@@ -112,17 +119,17 @@ impl Context {
 
     /// Reads this PE's symmetric `ivar`, as a wait would.
     #[inline]
-    pub(super) fn read_own<T: Pod + PartialOrd>(&self, ivar: *const T) -> Result<T> {
+    pub(super) fn read_own<T: Pod + PartialOrd + Debug>(&self, ivar: *const T) -> Result<T> {
         self.wait_set(ivar, 1, Cmp::Eq, Comparands::One(T::zeroed()))?.load(0)
     }
 }
 
-impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status> {
+impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T, Status> {
     /// Leaves out each variable whose entry in `status` is not zero or false.
     #[inline]
     pub fn excluding<S>(self, status: &'a [S]) -> WaitSet<'a, T, S> {
-        let Self { routes, variables, len, cmp, values, .. } = self;
-        WaitSet { routes, variables, len, excluded: status, cmp, values }
+        let Self { routes, address, variables, len, cmp, values, .. } = self;
+        WaitSet { routes, address, variables, len, excluded: status, cmp, values }
     }
 
     /// Whether all conditions hold; true if there are none.
@@ -152,19 +159,38 @@ impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status
     /// Blocks until each condition has held.
     pub fn wait_all(&self) -> Result<()> {
         let _span = span("wait_all");
-        self.indices().try_for_each(|index| self.routes.wait_for(|| Ok(self.holds(index)?.then_some(()))))
+        self.indices().try_for_each(|index| {
+            self.routes.wait_for(|| self.describe(Some(index)), || Ok(self.holds(index)?.then_some(())))
+        })
     }
 
     /// Blocks until a condition holds, and returns its index; `None`, at once, if there are no conditions.
     pub fn wait_any(&self) -> Result<Option<usize>> {
         let _span = span("wait_any");
-        if self.is_empty() { Ok(None) } else { self.routes.wait_for(|| self.any()).map(Some) }
+        if self.is_empty() { Ok(None) } else { self.routes.wait_for(|| self.describe(None), || self.any()).map(Some) }
     }
 
     /// Blocks until a condition holds, then does as [`test_some`](Self::test_some); 0, at once, if there are none.
     pub fn wait_some(&self, mut found: impl FnMut(usize)) -> Result<usize> {
         let _span = span("wait_some");
-        if self.is_empty() { Ok(0) } else { self.routes.wait_for(|| self.some(&mut found)) }
+        if self.is_empty() { Ok(0) } else { self.routes.wait_for(|| self.describe(None), || self.some(&mut found)) }
+    }
+
+    /// The wait for the variable at `index`, or for any.
+    #[cold]
+    fn describe(&self, index: Option<usize>) -> Wait {
+        let (cmp, place) =
+            (self.cmp.symbol(), |index| self.routes.segments.describe(self.address + index * size_of::<T>()));
+        let condition = match (index, self.values) {
+            (Some(index), _) => {
+                let now = self.load(index).map(|now| format!(" (it is {now:?})")).unwrap_or_default();
+                format!("the variable at {} {cmp} {:?}{now}", place(index), self.value(index))
+            }
+            (None, Comparands::One(value)) => format!("any of {} variables at {} {cmp} {value:?}", self.len, place(0)),
+            (None, Comparands::Each(_)) => format!("any of {} variables at {} {cmp} its value", self.len, place(0)),
+        };
+        let routine = crate::wait::routine().unwrap_or("a wait".into());
+        Wait { what: format!("{routine}, until {condition}"), needs: Needs::Store, unfinished: 0 }
     }
 
     fn test(&self, outcome: Option<usize>) -> Result<Option<usize>> {
@@ -211,11 +237,15 @@ impl<'a, T: Pod + PartialOrd, Status: Default + PartialEq> WaitSet<'a, T, Status
 
     #[inline]
     fn holds(&self, index: usize) -> Result<bool> {
-        let value = match self.values {
+        Ok(self.cmp.holds(self.load(index)?, self.value(index)))
+    }
+
+    #[inline]
+    fn value(&self, index: usize) -> T {
+        match self.values {
             Comparands::One(value) => value,
             Comparands::Each(values) => values[index],
-        };
-        Ok(self.cmp.holds(self.load(index)?, value))
+        }
     }
 
     #[inline]

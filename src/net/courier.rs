@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use oxshmem_bootstrap::Bootstrap;
+use oxshmem_bootstrap::stuck::Traffic;
 
 use super::Transport;
 use crate::error::Result;
@@ -61,6 +62,9 @@ pub(crate) struct Mailbox {
     /// Relaxed throughout: it only says when the lock is worth taking.
     arrivals: AtomicUsize,
     tickets: AtomicU64,
+    /// By PE. No quiet covers letters and parcels, so only these counts can show that none is on its way. A parcel counts
+    /// as received once it is expected, and as unfinished in its reader's wait.
+    traffic: Mutex<Vec<Traffic>>,
 }
 
 impl Mailbox {
@@ -75,6 +79,23 @@ impl Mailbox {
         let mut letters = lock(&self.letters);
         letters.push(letter);
         self.arrivals.fetch_add(1, Ordering::Relaxed);
+        self.count(from, |traffic| traffic.received += 1);
+    }
+
+    /// Counts a message to or from `pe`: before it is sent, or after it can be seen.
+    pub fn count(&self, pe: usize, add: impl FnOnce(&mut Traffic)) {
+        let mut traffic = lock(&self.traffic);
+        if traffic.len() <= pe {
+            traffic.resize(pe + 1, Traffic::default());
+        }
+        add(&mut traffic[pe]);
+    }
+
+    /// The messages to and from the PEs that are `included`.
+    pub fn traffic(&self, included: impl Fn(usize) -> bool) -> Traffic {
+        let traffic = lock(&self.traffic);
+        let counts = || (0..traffic.len()).filter(|&pe| included(pe)).map(|pe| traffic[pe]);
+        Traffic { sent: counts().map(|it| it.sent).sum(), received: counts().map(|it| it.received).sum() }
     }
 
     /// Moves the letters that begin with `prefix` into `taken`. `seen` is the caller's note of when it last looked.
@@ -107,14 +128,18 @@ impl Countdown {
     }
 
     pub fn is_over(&self) -> bool {
+        self.left() == 0
+    }
+
+    pub fn left(&self) -> usize {
         // Acquire: pairs with the Release in `Token::finish`.
-        self.0.load(Ordering::Acquire) == 0
+        self.0.load(Ordering::Acquire)
     }
 }
 
 impl Token {
     pub fn finish(self) {
-        // Release: pairs with the Acquire in `Countdown::is_over`, and hands the operation's memory back.
+        // Release: pairs with the Acquire in `Countdown::left`, and hands the operation's memory back.
         // SAFETY: the countdown is not over before this, so it is still there.
         unsafe { self.0.as_ref() }.fetch_sub(1, Ordering::Release);
     }

@@ -32,7 +32,7 @@ pub(crate) enum Fault {
     #[error("PE {pe} sent {what}.")]
     Refused { pe: usize, what: String },
 
-    #[error("cannot {action}: {cause}.{}", if cause.raw_os_error() == Some(libc::EMFILE) { " Raise `ulimit -n`." } else { "" })]
+    #[error("cannot {action}: {cause}{}.", oxshmem_sys::capacity::remedy(cause))]
     System { action: &'static str, cause: io::Error },
 }
 

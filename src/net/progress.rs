@@ -128,7 +128,7 @@ impl Pacer {
 
 pub(super) fn start(engine: &Arc<impl Engine>) -> io::Result<()> {
     let served = engine.clone();
-    let thread = service::spawn("oxshmem-net", move || serve(&*served))?;
+    let thread = service::spawn("net", move || serve(&*served))?;
     *lock(&engine.pacer().thread) = Some(thread);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod check;
 mod members;
 mod record;
+mod waiting;
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -16,8 +17,7 @@ use crate::error::{Error, Result};
 use crate::ipc::Ipc;
 use crate::net::{Network, Remote, Transport};
 use crate::segment::{Operand, SegmentId, Segments};
-use crate::settings::Settings;
-use crate::wait::{self, Backoff};
+use crate::settings::{Patience, Settings};
 
 /// How to reach one operand on one PE.
 #[derive(Clone, Copy)]
@@ -54,6 +54,7 @@ pub(crate) struct Routes {
     observed: bool,
     /// The world team's fast path, observed or not.
     world: View,
+    patience: Patience,
     records: Box<[RoutePair]>,
     /// For each PE, whether its statics are laid out as this PE's are.
     same_statics: Box<[bool]>,
@@ -90,7 +91,19 @@ impl Routes {
             stride: size_of::<RoutePair>() as isize,
         };
         let (checker, observed) = (settings.check.then(Checker::default), settings.check || crate::trace::is_on());
-        Self { me, segments, ipc, network, gpu: OnceLock::new(), checker, observed, world, records, same_statics }
+        Self {
+            me,
+            segments,
+            ipc,
+            network,
+            gpu: OnceLock::new(),
+            patience: settings.patience,
+            checker,
+            observed,
+            world,
+            records,
+            same_statics,
+        }
     }
 
     #[inline]
@@ -183,36 +196,5 @@ impl Routes {
     #[inline]
     pub fn progress(&self) -> Result<bool> {
         self.network().map_or(Ok(false), Transport::progress)
-    }
-
-    /// Blocks until `ready` has an answer.
-    #[inline]
-    pub fn wait_for<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let mut backoff = Backoff::default();
-        loop {
-            if let Some(answer) = ready()? {
-                return Ok(answer);
-            }
-            self.idle(&mut backoff)?;
-        }
-    }
-
-    /// One round of a wait: serves the network, or lets time pass.
-    #[inline]
-    pub fn idle(&self, backoff: &mut Backoff) -> Result<()> {
-        if self.progress()? {
-            *backoff = Backoff::default();
-        } else if let Some(nap) = backoff.snooze() {
-            self.network().map_or_else(|| std::thread::sleep(nap), |network| network.nap(nap));
-        }
-        Ok(())
-    }
-
-    /// A test has failed, and its caller is probably polling in a loop: helps whatever it is waiting for.
-    pub fn after_failed_test(&self) -> Result<()> {
-        if !self.progress()? && wait::crowded() {
-            std::thread::yield_now();
-        }
-        Ok(())
     }
 }

@@ -134,7 +134,7 @@ impl Runtime {
                 segment,
                 routes.segments.clone(),
                 cards.len(),
-                self.settings.timeout,
+                self.settings.patience.timeout,
             );
             Ok((Arc::new(gpu?), ()))
         };

@@ -38,9 +38,9 @@ impl HostMemory {
     }
 
     /// Linux would grant any size and kill a process later, so the refusal has to be made here.
-    fn grow_here(&self, needed: usize, len: usize) -> io::Result<()> {
+    fn grow_here(&self, needed: usize, len: usize, available: usize) -> io::Result<()> {
         let heap = &self.routes.segments.heap;
-        let (untouched, available) = (needed.saturating_sub(heap.file.allocated()?), available_memory()?);
+        let untouched = needed.saturating_sub(heap.file.allocated()?);
         if untouched > available / self.pes_on_machine {
             let pes = self.pes_on_machine;
             return Err(io::Error::other(format!(
@@ -87,7 +87,8 @@ impl Backing for HostMemory {
             }
             step.is_err()
         };
-        if world.agree(call, [failed(self.grow_here(needed, len)).into()])? != [0] {
+        let available = available_memory().map_err(Error::system("find out how much memory is available"))?;
+        if world.agree(call, [failed(self.grow_here(needed, len, available)).into()])? != [0] {
             return Ok(false);
         }
         if let Some(network) = &self.routes.network

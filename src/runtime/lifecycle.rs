@@ -111,6 +111,9 @@ unsafe extern "C" {
 fn watch_exit() {
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
         EXITING_CLEANLY.store(status == 0, Ordering::Relaxed);
+        if status & 0xff != 0 && Runtime::is_running() {
+            oxshmem_bootstrap::announce_exit(status & 0xff);
+        }
     }
 
     extern "C" fn finalize_implicitly() {

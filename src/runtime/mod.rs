@@ -17,6 +17,7 @@ use heap::Heap;
 pub use heap::{HeapUsage, Request};
 use host_memory::HostMemory;
 use oxshmem_bootstrap::Bootstrap;
+use oxshmem_sys::threads::adopting;
 
 use crate::ctx::Context;
 use crate::error::{Result, message};
@@ -61,12 +62,12 @@ impl Runtime {
         let segments = Arc::new(Segments::new(reservation)?);
         Boards::prepare(&segments)?;
         let ipc = Ipc::connect(bootstrap, &local_pes, &segments, reservation, |pe| same_statics[pe])?;
-        let network =
-            (local_pes.len() < n_pes).then(|| Network::start(bootstrap, &settings, &segments, nodes, crowded));
+        let network = (local_pes.len() < n_pes)
+            .then(|| adopting("net", || Network::start(bootstrap, &settings, &segments, nodes, crowded)));
         let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics, &settings));
 
         let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
-        let world = Team::root(&routes, &boards, "world", Members::first(n_pes))?;
+        let world = Team::root(&routes, &boards, Team::WORLD, Members::first(n_pes))?;
         let shared = Team::root(&routes, &boards, "shared", Members::from_list(&local_pes))?;
         let heap = Heap::new(HostMemory::new(routes, reservation, pes_on_machine, settings.debug), reservation.heap);
         if settings.debug {

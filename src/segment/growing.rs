@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 
-use oxshmem_sys::capacity::{free_address_space, total_memory};
+use oxshmem_sys::capacity::{free_address_space, largest_file, total_memory};
 use oxshmem_sys::mapping::{Mapping, SharedFile, page_size};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 /// aligned on one PE is an aligned address on all.
 const HEAP_ALIGN: usize = 1 << 30;
 
-/// Reservations are multiples of this, which is a multiple of every page size.
+/// Unless `ulimit -f` cuts one short, reservations are multiples of this, which is a multiple of every page size.
 const GRAIN: usize = 2 << 20;
 
 /// How many bytes of address space each PE's growing files have.
@@ -32,10 +32,16 @@ impl Reservation {
         let heap = total_memory().map_err(Error::system("find the size of memory"))?;
         let share = free_address_space((heap + boards).saturating_mul(2 * local_pes)) / (2 * local_pes);
         let boards = boards.min(share / 8).next_multiple_of(GRAIN).max(GRAIN);
-        Ok(Self {
-            heap: heap.min(share.saturating_sub(boards)).max(least_heap).next_multiple_of(GRAIN).max(GRAIN),
-            boards,
-        })
+        let heap = heap.min(share.saturating_sub(boards)).max(least_heap).next_multiple_of(GRAIN).max(GRAIN);
+        let allowed = largest_file() / page_size() * page_size();
+        if allowed < least_heap.max(1) {
+            let least = least_heap.max(page_size());
+            return Err(Error::Invalid(format!(
+                "the heap needs {least} bytes (see SHMEM_SYMMETRIC_SIZE), but shared memory counts against `ulimit -f`, \
+                 which allows {allowed}"
+            )));
+        }
+        Ok(Self { heap: heap.min(allowed), boards })
     }
 
     /// The part that both can map.

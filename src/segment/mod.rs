@@ -176,6 +176,18 @@ impl Segments {
         self.extents[(exported & 1) as usize].range().start.wrapping_add_signed((exported >> 1) as isize)
     }
 
+    /// Names a symmetric address for people, in words that are the same on every PE.
+    pub fn describe(&self, address: usize) -> String {
+        let offset = |segment| {
+            Some(self.extent(segment).range()).filter(|it| it.contains(&address)).map(|it| address - it.start)
+        };
+        match (offset(SegmentId::Heap), offset(SegmentId::Gpu)) {
+            (Some(offset), _) => format!("heap offset {offset}"),
+            (_, Some(offset)) => format!("GPU heap offset {offset}"),
+            _ => format!("static {:#x}", self.program.link_address(address)),
+        }
+    }
+
     /// The place of an operand that is not empty. `None` means one of the executable's constants, which have the same
     /// value wherever it runs, and so are read here.
     pub fn find(&self, operand: Operand) -> Result<Option<Place>> {

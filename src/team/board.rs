@@ -61,7 +61,8 @@ impl Slot {
 
 /// How a member blocks.
 pub(crate) trait Waiter {
-    fn wait_until(&self, ready: impl FnMut() -> bool) -> Result<()>;
+    /// `awaited` gives the call that the member is in, and the world numbers of those whom it cannot do without.
+    fn wait_until(&self, awaited: impl Fn() -> ([u64; 2], Vec<usize>), ready: impl FnMut() -> bool) -> Result<()>;
 }
 
 /// One member's hold on a board.
@@ -111,12 +112,11 @@ impl<W: Waiter> Board<W> {
     #[inline(always)]
     pub unsafe fn post(&mut self, call: Call, note: usize, payload: *const u8, len: usize) -> Result<()> {
         assert!(len <= PAYLOAD);
-        let step = self.step.wrapping_add(1);
+        let (step, call) = (self.step.wrapping_add(1), call.to_bits());
         // The slot holds step `step - ROUNDS`, which a member has finished reading once it has posted the next.
         if step.wrapping_sub(self.known) >= ROUNDS as u32 {
-            self.catch_up(step.wrapping_sub(ROUNDS as u32 / 2))?;
+            self.catch_up(step.wrapping_sub(ROUNDS as u32 / 2), call)?;
         }
-        let call = call.to_bits();
         let digest = (call[0] ^ call[1].rotate_left(21) ^ u64::from(self.history)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (self.step, self.call, self.history) = (step, call, (digest >> 32) as u32);
 
@@ -151,7 +151,7 @@ impl<W: Waiter> Board<W> {
     pub fn read(&self, member: usize) -> Result<&Slot> {
         let slot = self.slot(self.step, member);
         if self.known != self.step {
-            self.receive(member, slot)?;
+            self.receive(member, slot, false)?;
         }
         Ok(slot)
     }
@@ -160,15 +160,15 @@ impl<W: Waiter> Board<W> {
     #[inline(always)]
     pub fn wait_for_all(&mut self) -> Result<()> {
         // The loop is short enough for the processor to run ahead, so that the slots' cache misses overlap.
-        self.row(self.step).iter().enumerate().try_for_each(|(member, slot)| self.receive(member, slot))?;
+        self.row(self.step).iter().enumerate().try_for_each(|(member, slot)| self.receive(member, slot, true))?;
         self.known = self.step;
         Ok(())
     }
 
     #[inline(always)]
-    fn receive(&self, member: usize, slot: &Slot) -> Result<()> {
+    fn receive(&self, member: usize, slot: &Slot, then_the_rest: bool) -> Result<()> {
         if !slot.reached(self.step) {
-            self.wait_for(slot, self.step)?;
+            self.wait_for(member, self.step, &self.call, then_the_rest)?;
         }
         match slot.history.load(Relaxed) == self.history && slot.call() == self.call {
             true => Ok(()),
@@ -177,14 +177,24 @@ impl<W: Waiter> Board<W> {
     }
 
     #[inline(never)]
-    fn wait_for(&self, slot: &Slot, step: u32) -> Result<()> {
-        self.waiter.wait_until(|| slot.reached(step))
+    fn wait_for(&self, member: usize, step: u32, call: &[u64; 2], then_the_rest: bool) -> Result<()> {
+        let awaited = || {
+            let needed = member..if then_the_rest { self.pes.len() } else { member + 1 };
+            let absent = needed.filter(|&member| !self.slot(step, member).reached(step));
+            (*call, absent.map(|member| self.pes[member]).collect())
+        };
+        let slot = self.slot(step, member);
+        self.waiter.wait_until(awaited, || slot.reached(step))
     }
 
     /// Blocks until every member has posted `step`.
     #[inline(never)]
-    fn catch_up(&mut self, step: u32) -> Result<()> {
-        self.row(step).iter().try_for_each(|slot| self.wait_for(slot, step))?;
+    fn catch_up(&mut self, step: u32, call: [u64; 2]) -> Result<()> {
+        for (member, slot) in self.row(step).iter().enumerate() {
+            if !slot.reached(step) {
+                self.wait_for(member, step, &call, true)?;
+            }
+        }
         self.known = step;
         Ok(())
     }

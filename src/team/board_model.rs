@@ -22,7 +22,7 @@ mod board;
 struct Yield;
 
 impl Waiter for Yield {
-    fn wait_until(&self, mut ready: impl FnMut() -> bool) -> Result<()> {
+    fn wait_until(&self, _: impl Fn() -> ([u64; 2], Vec<usize>), mut ready: impl FnMut() -> bool) -> Result<()> {
         while !ready() {
             loom::thread::yield_now();
         }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::GpuCollectives;
+use super::Seat;
 use super::board::{Board, ROUNDS, Slot, Waiter};
 use crate::error::{Error, Result};
 use crate::mem::Allocator;
@@ -11,12 +12,16 @@ use crate::route::{Members, Routes};
 use crate::segment::Segments;
 
 /// A team's members on this node, on their board.
-pub(crate) type Node = Board<Arc<Routes>>;
+pub(crate) type Node = Board<Seat>;
 
-impl Waiter for Arc<Routes> {
+impl Waiter for Seat {
     #[inline]
-    fn wait_until(&self, mut ready: impl FnMut() -> bool) -> Result<()> {
-        self.wait_for(|| Ok(ready().then_some(())))
+    fn wait_until(&self, awaited: impl Fn() -> ([u64; 2], Vec<usize>), mut ready: impl FnMut() -> bool) -> Result<()> {
+        let describe = || {
+            let (call, absent) = awaited();
+            self.describe(Some(call), absent)
+        };
+        self.routes.wait_for(describe, || Ok(ready().then_some(())))
     }
 }
 
@@ -83,14 +88,15 @@ impl Boards {
     ///
     /// # Safety
     /// `offset` is what their leader's [`allocate`](Self::allocate) returned for them.
-    pub unsafe fn join(&self, local: Box<[usize]>, offset: usize) -> Node {
+    pub unsafe fn join(&self, seat: Seat, local: Box<[usize]>, offset: usize) -> Node {
         let me = local.iter().position(|&pe| pe == self.routes.me).expect("a member");
         // SAFETY: the caller's; and the board keeps the routes, and so the mapping, alive.
-        unsafe { Board::new(self.at(local[0], offset), local, me, self.routes.clone()) }
+        unsafe { Board::new(self.at(local[0], offset), local, me, seat) }
     }
 
-    /// The offset of the board of `team`, whose members here are `local`. They need no other team to agree on it.
-    pub fn rendezvous(&self, team: u64, local: &[usize]) -> Result<usize> {
+    /// The offset of the board of `seat`'s team, whose members here are `local`. They need no other team to agree on it.
+    pub fn rendezvous(&self, seat: &Seat, local: &[usize]) -> Result<usize> {
+        let team = seat.team;
         // SAFETY: the offsets passed are 0, which `prepare` made, or those of published notices, which never change.
         let notice = |offset| unsafe { &*self.at::<Notice>(local[0], offset) };
         if local[0] == self.routes.me {
@@ -104,14 +110,17 @@ impl Boards {
             return Ok(board);
         }
         let mut searched = 0;
-        self.routes.wait_for(|| {
-            let newest = notice(0).next.load(Ordering::Acquire);
-            let seen = std::mem::replace(&mut searched, newest);
-            let offsets =
-                std::iter::successors(Some(newest), |&offset| Some(notice(offset).next.load(Ordering::Relaxed)));
-            let mut notices = offsets.take_while(|&offset| offset != seen).map(notice);
-            Ok(notices.find(|notice| notice.team == team).map(|notice| notice.board))
-        })
+        self.routes.wait_for(
+            || seat.describe(None, vec![local[0]]),
+            || {
+                let newest = notice(0).next.load(Ordering::Acquire);
+                let seen = std::mem::replace(&mut searched, newest);
+                let offsets =
+                    std::iter::successors(Some(newest), |&offset| Some(notice(offset).next.load(Ordering::Relaxed)));
+                let mut notices = offsets.take_while(|&offset| offset != seen).map(notice);
+                Ok(notices.find(|notice| notice.team == team).map(|notice| notice.board))
+            },
+        )
     }
 
     fn allocate_bytes(&self, len: usize) -> Result<usize> {

@@ -6,6 +6,7 @@ mod board_model;
 mod boards;
 mod call;
 mod gpu;
+mod seat;
 mod sync;
 
 use std::cell::UnsafeCell;
@@ -20,6 +21,7 @@ pub(crate) use call::{Call, Kind};
 pub use call::{Class, Operation, ReduceOp};
 pub use gpu::Collective;
 pub(crate) use gpu::GpuCollectives;
+pub(crate) use seat::Seat;
 
 use crate::coll::Across;
 use crate::ctx::Context;
@@ -52,10 +54,14 @@ pub(crate) struct State {
 unsafe impl Sync for Team {}
 
 impl Team {
+    /// The name of the team of all PEs.
+    pub(crate) const WORLD: &str = "world";
+
     /// A team that has no parent. All its members call this with the same `name`, which no other team has.
     pub(crate) fn root(routes: &Arc<Routes>, boards: &Arc<Boards>, name: impl Hash, members: Members) -> Result<Self> {
         let (id, local) = (digest((name, &members)), boards.local(&members));
-        let board_offset = boards.rendezvous(id, &local)?;
+        let board_offset =
+            boards.rendezvous(&Seat { routes: routes.clone(), team: id, members: members.clone() }, &local)?;
         // SAFETY: the leader allocated that board for this team.
         Ok(unsafe { Self::new(routes, boards, id, members, local, board_offset) })
     }
@@ -70,9 +76,10 @@ impl Team {
         local: Box<[usize]>,
         board_offset: usize,
     ) -> Self {
-        let across = Across::new(routes, id, &members, local.len());
+        let seat = Seat { routes: routes.clone(), team: id, members: members.clone() };
+        let across = Across::new(&seat, local.len());
         // SAFETY: the caller's.
-        let node = unsafe { boards.join(local, board_offset) };
+        let node = unsafe { boards.join(seat, local, board_offset) };
         Self {
             id,
             context: Context::new(routes.clone(), members),

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
 use crate::mapping::Mapping;
@@ -62,6 +63,21 @@ pub fn free_address_space(wanted: usize) -> usize {
     std::iter::successors(Some(wanted), |len| Some(len / 2))
         .find(|&len| len == 0 || Mapping::reserve(len).is_ok())
         .unwrap_or_default()
+}
+
+/// The most bytes that a file, and so a piece of shared memory, may have.
+pub fn largest_file() -> usize {
+    getrlimit(Resource::RLIMIT_FSIZE).map_or(usize::MAX, |(limit, _)| limit as usize)
+}
+
+/// A sentence to append to `cause`, if a limit of this process explains it. It has no full stop of its own.
+pub fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE | libc::ETOOMANYREFS) => ". Raise the limit on open files (ulimit -n)",
+        // What starting a thread or a process fails with.
+        Some(libc::EAGAIN) => ". Raise the limit on processes (ulimit -u) or on addresses (ulimit -v)",
+        _ => "",
+    }
 }
 
 /// The processors on which the calling thread may run.

@@ -17,5 +17,6 @@ mod skip;
 pub mod spawn;
 pub mod statics;
 pub mod tcp;
+pub mod threads;
 
 pub use skip::skip;

@@ -12,7 +12,6 @@ use std::ptr::NonNull;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
-use nix::sys::resource::{Resource, getrlimit};
 
 pub(crate) const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
@@ -35,7 +34,7 @@ impl SharedFile {
     /// Sets the length. Pages are allocated when they are first touched.
     pub fn set_len(&self, len: usize) -> io::Result<()> {
         // Past `ulimit -f` the kernel would raise SIGXFSZ, which kills.
-        if len as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+        if len > crate::capacity::largest_file() {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "shared memory counts against `ulimit -f`"));
         }
         self.0.set_len(len as u64)
@@ -146,11 +145,22 @@ pub fn is_mapped(address: usize, len: usize) -> bool {
 /// The name that the kernel gives the mapping around `address`: a path, `[stack]` or `[heap]`, or "" if it is
 /// anonymous. `None` if nothing is mapped there.
 pub fn name_of_mapping(address: usize) -> io::Result<Option<String>> {
+    Ok(mapping_at(address)?.map(|(_, name)| name))
+}
+
+/// Whether `address` is in memory that no other process can have mapped.
+pub(crate) fn is_private(address: usize) -> bool {
+    matches!(mapping_at(address), Ok(Some((permissions, _))) if permissions.ends_with('p'))
+}
+
+/// The permissions and the name of the mapping that holds `address`.
+fn mapping_at(address: usize) -> io::Result<Option<(String, String)>> {
     let maps = std::fs::read("/proc/self/maps")?;
     Ok(String::from_utf8_lossy(&maps).lines().find_map(|line| {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        range.contains(&address).then(|| fields.nth(4).unwrap_or_default().trim().to_owned())
+        let mut field = |skip| fields.nth(skip).unwrap_or_default().trim().to_owned();
+        range.contains(&address).then(|| (field(0), field(3)))
     }))
 }

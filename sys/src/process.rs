@@ -16,12 +16,14 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 }
 
 /// Starts a thread with every signal blocked, so that the application's signals still reach its own threads.
+///
+/// It must never end an application's wait by itself, since the search for a deadlock leaves it out.
 pub fn spawn_helper<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<thread::JoinHandle<T>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name(name.into()).spawn(body);
+    let thread = thread::Builder::new().name(format!("{}{name}", crate::threads::OURS)).spawn(body);
     mask.thread_set_mask()?;
     thread
 }

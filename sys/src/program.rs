@@ -40,6 +40,11 @@ impl Program {
             .any(|at| at.contains(&address) && len <= at.end - address)
     }
 
+    /// The address that the executable's symbol table gives to what lies at `address` in this process.
+    pub fn link_address(&self, address: usize) -> usize {
+        address.wrapping_sub(self.bias)
+    }
+
     /// Whether `symbol` is defined by the executable or a library that all of the process can see.
     pub fn has_global_symbol(&self, symbol: &CStr) -> bool {
         // SAFETY: a null name loads nothing: it opens the global scope.

@@ -55,7 +55,7 @@ pub enum Error {
     Shape { pes: usize, nodes: usize },
     #[error("{pes} PEs need {needed} open files, but the limit is {limit}. Raise it (ulimit -Hn), or start fewer.")]
     OpenFiles { pes: usize, needed: u64, limit: u64 },
-    #[error("cannot supervise the job: {0}")]
+    #[error("cannot supervise the job: {0}{remedy}", remedy = oxshmem_sys::capacity::remedy(.0))]
     System(#[from] io::Error),
     #[error(transparent)]
     Bootstrap(#[from] oxshmem_bootstrap::Error),

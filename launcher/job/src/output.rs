@@ -29,10 +29,13 @@ pub enum Stream {
 }
 
 /// Where the PEs' output goes.
-pub trait Sink: Send + 'static {
+pub trait Sink: Clone + Send + 'static {
     /// Takes whole lines, except at a stream's end, for a very long line, or for a prompt.
     /// After an error, the PEs find this stream closed.
     fn write(&mut self, pe: usize, stream: Stream, bytes: &[u8]) -> io::Result<()>;
+
+    /// Takes a message of the launcher's own.
+    fn report(&self, _message: &str) {}
 
     /// Whether an unfinished line should be passed on once its PE pauses.
     fn shows_prompts(&self, _stream: Stream) -> bool {

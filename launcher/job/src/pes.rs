@@ -9,6 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
 use oxshmem_sys::spawn::Group;
+use oxshmem_sys::threads::expects_signal;
 
 use crate::Error;
 use crate::output::{Source, Stream};
@@ -61,6 +62,16 @@ impl Pes {
 
     pub fn all_reaped(&self) -> bool {
         self.children.iter().all(Option::is_none)
+    }
+
+    /// Passes on a signal that must end no PE: to the whole job if every PE expects it, and otherwise to those that do.
+    pub fn offer(&self, signal: Signal) {
+        let pids = self.children.iter().flatten().map(|child| child.id() as i32);
+        let (willing, unwilling): (Vec<_>, Vec<_>) = pids.partition(|&pid| expects_signal(pid, signal as i32));
+        match unwilling.is_empty() {
+            true => self.signal(signal),
+            false => willing.into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), signal)),
+        }
     }
 
     /// Signals the PEs and their descendants.

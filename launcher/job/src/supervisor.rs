@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use oxshmem_bootstrap::control::{Order, Report, Ticket};
 use oxshmem_bootstrap::proof::new_secret;
+use oxshmem_bootstrap::stuck::{self, Action, Collector};
 use oxshmem_sys::process::spawn_helper;
 use oxshmem_sys::spawn::await_end;
 
@@ -42,13 +43,15 @@ enum Alarm {
     Kill,
 }
 
-struct Supervisor {
+struct Supervisor<S> {
+    sink: S,
     poll: Poll,
     notes: mpsc::Receiver<Note>,
     signals: Option<SignalFd>,
     pes: Pes,
     links: Links,
     roll: Roll,
+    collector: Collector,
     size: usize,
     ready: usize,
     alarms: Vec<(Instant, Alarm)>,
@@ -88,22 +91,25 @@ pub(crate) fn run(job: Job, sink: impl Sink) -> Result<Outcome, Error> {
         spawn_helper(name, move || sender.send(work()).is_ok() && waker.wake().is_ok())
     };
     let (running, keep_running) = io::pipe()?;
-    helper("oxshmem-output", Box::new(move || Note::OutputDone(output::pump(sources, sink, running))))?;
+    let output = sink.clone();
+    helper("output", Box::new(move || Note::OutputDone(output::pump(sources, output, running))))?;
     for (rank, pid) in pids.into_iter().enumerate() {
         let wait = move || {
             await_end(pid);
             Note::Ended(rank)
         };
-        helper("oxshmem-wait", Box::new(wait))?;
+        helper("wait", Box::new(wait))?;
     }
 
     let mut supervisor = Supervisor {
+        sink,
         poll,
         notes,
         signals: job.signals,
         pes,
         links,
         roll: Roll::new(size),
+        collector: Collector::new(size),
         size,
         ready: 0,
         alarms: Vec::new(),
@@ -124,11 +130,12 @@ pub(crate) fn run(job: Job, sink: impl Sink) -> Result<Outcome, Error> {
     Ok(supervisor.finish()?)
 }
 
-impl Supervisor {
+impl<S: Sink> Supervisor<S> {
     /// Waits for something to happen, and acts on it.
     fn turn(&mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(64);
-        let timeout = self.alarms.iter().map(|(time, _)| time.saturating_duration_since(Instant::now())).min();
+        let next = self.alarms.iter().map(|(time, _)| *time).chain(self.collector.due()).min();
+        let timeout = next.map(|time| time.saturating_duration_since(Instant::now()));
         match self.poll.poll(&mut events, timeout) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             other => other?,
@@ -162,6 +169,8 @@ impl Supervisor {
         for (_, alarm) in Vec::from_iter(self.alarms.extract_if(.., |(time, _)| *time <= now)) {
             self.on_alarm(alarm);
         }
+        let action = self.collector.tick(now);
+        self.act(action);
         Ok(())
     }
 
@@ -184,20 +193,49 @@ impl Supervisor {
             Some(Report::End { status, message }) => {
                 self.conclude(Outcome { status: status & 0xff, message, ..Outcome::default() }, Others::EndNow);
             }
-            None if self.roll.is_inside(rank) => self.after(STATUS_DELAY, Alarm::Vanished(rank)),
+            Some(Report::News(news)) => {
+                let action = self.collector.hear(rank, news, Instant::now());
+                self.act(action);
+            }
+            None if self.roll.is_inside(rank) => {
+                self.collector.hear(rank, stuck::News::Waits(Vec::new()), Instant::now());
+                self.after(STATUS_DELAY, Alarm::Vanished(rank));
+            }
             None | Some(Report::Hello { .. }) => {}
         }
     }
 
+    fn act(&mut self, action: Option<Action>) {
+        match action.filter(|_| !self.ending) {
+            Some(Action::Probe(probe)) => self.links.order(&Order::Probe(probe)),
+            Some(Action::End(status, message)) => {
+                self.conclude(Outcome { status, message: Some(message), ..Outcome::default() }, Others::EndNow);
+            }
+            None => {}
+        }
+    }
+
+    /// What every PE is doing, after a space or a new line.
+    fn picture(&self) -> String {
+        self.collector.picture(|rank| self.roll.state(rank))
+    }
+
     fn on_signal(&mut self, signal: Signal) {
+        if signal == Signal::SIGUSR1 {
+            // On a thread, since a stalled reader must not hold up the supervision.
+            let (sink, message) = (self.sink.clone(), format!("oxshmem:{}", self.picture()));
+            _ = spawn_helper("report", move || sink.report(&message));
+            return self.pes.offer(signal);
+        }
         self.pes.signal(signal);
         match signal {
-            Signal::SIGUSR1 | Signal::SIGUSR2 | Signal::SIGCONT => {}
+            Signal::SIGUSR2 | Signal::SIGCONT => {}
             Signal::SIGTSTP => _ = raise(Signal::SIGSTOP),
             _ if self.interrupted.is_some() => self.pes.signal(Signal::SIGKILL),
             _ => {
                 self.interrupted = Some(Instant::now());
-                let outcome = Outcome { status: 128 + signal as i32, signal: Some(signal), ..Outcome::default() };
+                let message = (signal == Signal::SIGQUIT).then(|| format!("oxshmem:{}", self.picture()));
+                let outcome = Outcome { status: 128 + signal as i32, message, signal: Some(signal), timed_out: false };
                 self.outcome.get_or_insert(outcome);
                 self.ending = true;
                 self.after(GRACE, Alarm::Kill);
@@ -209,8 +247,12 @@ impl Supervisor {
         match alarm {
             Alarm::TimeLimit(_) if self.pes.all_reaped() => {}
             Alarm::TimeLimit(limit) => {
-                let what =
-                    format!("the job passed its time limit of {limit:?}; still running: {}", self.roll.running());
+                let what = match self.collector.any_waits() {
+                    true => format!("the job passed its time limit of {limit:?}.{}", self.picture()),
+                    false => {
+                        format!("the job passed its time limit of {limit:?}; still running: {}", self.roll.running())
+                    }
+                };
                 self.conclude(Outcome { timed_out: true, ..failure(124, what) }, Others::EndNow);
             }
             Alarm::Vanished(rank) => self.conclude(unfinalized(rank), Others::EndNow),

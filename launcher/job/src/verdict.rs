@@ -13,6 +13,8 @@ struct Pe {
     starts: u64,
     /// Between init and the end of finalize.
     inside: bool,
+    /// Waiting for the others to join the job.
+    joining: bool,
     ended: bool,
 }
 
@@ -49,11 +51,13 @@ impl Roll {
 
     pub fn begin_start(&mut self, rank: usize) {
         self.pes[rank].starts += 1;
+        self.pes[rank].joining = true;
         self.most_starts = self.most_starts.max(self.pes[rank].starts);
     }
 
     pub fn set_inside(&mut self, rank: usize, inside: bool) {
         self.pes[rank].inside = inside;
+        self.pes[rank].joining = false;
     }
 
     pub fn is_inside(&self, rank: usize) -> bool {
@@ -86,6 +90,17 @@ impl Roll {
         let again = if self.pes[rank].starts > 1 { " again" } else { "" };
         let what = format!("PE {rank} ended without calling shmem_init{again}, while other PEs wait for it there");
         Some(failure(1, what))
+    }
+
+    /// What a PE is doing if it has reported no long wait.
+    pub fn state(&self, rank: usize) -> &'static str {
+        match self.pes[rank] {
+            Pe { ended: true, .. } => "ended",
+            Pe { inside: true, .. } => "computing",
+            Pe { starts: 0, .. } => "has not called shmem_init",
+            Pe { joining: true, .. } => "shmem_init",
+            Pe { .. } => "running after shmem_finalize",
+        }
     }
 
     /// The first few PEs that still run.

@@ -36,11 +36,6 @@ impl Console {
         Self { tag, prompts, merged, unfinished: Arc::default() }
     }
 
-    /// Prints the message that ended the job.
-    pub fn report(&self, message: &str) {
-        _ = self.print(None, Stream::Err, format!("{}\n", message.trim_end_matches('\n')).as_bytes());
-    }
-
     fn print(&self, pe: Option<usize>, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         let file = if self.merged { 0 } else { stream as usize };
         let now = (!bytes.ends_with(b"\n")).then_some((pe, stream));
@@ -66,6 +61,10 @@ impl Sink for Console {
         self.print(Some(pe), stream, bytes)
     }
 
+    fn report(&self, message: &str) {
+        _ = self.print(None, Stream::Err, format!("{}\n", message.trim_end_matches('\n')).as_bytes());
+    }
+
     fn shows_prompts(&self, stream: Stream) -> bool {
         self.prompts[stream as usize]
     }
@@ -88,7 +87,7 @@ pub fn input() -> io::Result<Stdio> {
         return Ok(Stdio::inherit());
     }
     let (reader, mut writer) = io::pipe()?;
-    spawn_helper("oxshmem-input", move || {
+    spawn_helper("input", move || {
         let mut buffer = [0; 4096];
         loop {
             match nix::unistd::read(io::stdin(), &mut buffer) {

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oxshmem::raw::trace::Categories;
-use oxshmem_job::{Error, Job};
+use oxshmem_job::{Error, Job, Sink};
 use oxshmem_sys::spawn::{is_ignored, restore_default};
 
 use console::Console;

@@ -10,14 +10,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use oxshmem_bootstrap::stuck::Wait;
 
 use super::buf::Buf;
 use super::group::{Messages, Part};
 use crate::error::{Error, Result, fatal};
 use crate::net::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
-use crate::route::{Members, Routes};
-use crate::team::Call;
-use crate::wait::Backoff;
+use crate::team::{Call, Seat};
 
 /// A collective that lets some members run ahead is followed by a barrier if its number is a multiple of this. That
 /// bounds the letters that wait for a slow member.
@@ -47,10 +46,8 @@ const READY: u64 = 1;
 const WAITING: u64 = 2;
 
 pub(super) struct Channel {
-    routes: Arc<Routes>,
+    seat: Seat,
     courier: Arc<dyn Courier>,
-    members: Members,
-    team: u64,
     number: u64,
     /// The latest calls, the current one first.
     calls: VecDeque<[u64; 2]>,
@@ -67,8 +64,8 @@ struct Open<'a> {
 }
 
 impl Channel {
-    pub fn new(routes: Arc<Routes>, courier: Arc<dyn Courier>, members: Members, team: u64) -> Self {
-        Self { routes, courier, members, team, number: 0, calls: VecDeque::new(), letters: Default::default() }
+    pub fn new(seat: Seat, courier: Arc<dyn Courier>) -> Self {
+        Self { seat, courier, number: 0, calls: VecDeque::new(), letters: Default::default() }
     }
 
     /// Starts the team's next call, and returns its number.
@@ -80,11 +77,12 @@ impl Channel {
     }
 
     fn pe(&self, part: &Part) -> usize {
-        self.members.get(part.peer).expect("a member")
+        self.seat.members.get(part.peer).expect("a member")
     }
 
     fn write(&self, pe: usize, subject: u64, tag: u64, body: Buf, more: bool) {
-        let heading = Heading { team: self.team, number: self.number, call: self.calls[0], subject, tag };
+        let heading = Heading { team: self.seat.team, number: self.number, call: self.calls[0], subject, tag };
+        self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
         // SAFETY: a `Buf` is readable.
         unsafe { self.courier.send_letter(pe, bytemuck::bytes_of(&heading), body.ptr(), body.len(), more) };
     }
@@ -93,7 +91,7 @@ impl Channel {
     fn read(&self, open: &mut Vec<Open>, parcels: &Countdown, at_first: bool) -> Result<()> {
         let (letters, seen) = &mut *self.letters.borrow_mut();
         let mut index = if at_first { 0 } else { letters.len() };
-        self.courier.mailbox().take(&self.team.to_ne_bytes(), seen, letters);
+        self.courier.mailbox().take(&self.seat.team.to_ne_bytes(), seen, letters);
         while let Some(Letter { from, bytes }) = letters.get_mut(index) {
             let garbled = |pe| Error::Mismatch(format!("PE {pe} sent a collective's data with the wrong length."));
             let (heading, body) = bytes.split_at_mut_checked(size_of::<Heading>()).ok_or_else(|| garbled(*from))?;
@@ -103,13 +101,14 @@ impl Channel {
                 continue;
             };
             if let Some(&mine) = self.calls.get(age as usize).filter(|&&mine| mine != heading.call) {
-                return Err(Call::mismatch(self.routes.me, mine, *from, heading.call));
+                return Err(Call::mismatch(self.seat.routes.me, mine, *from, heading.call));
             }
             let awaits = |part: &Open| (part.pe, part.subject, part.tag) == (*from, heading.subject, heading.tag);
             match open.iter().position(awaits).filter(|_| age == 0).map(|found| open.swap_remove(found)) {
                 Some(Open { subject: DATA, buf, .. }) if buf.len() == body.len() => buf.copy_from(Buf::of(body)),
                 Some(Open { subject: READY, buf, pe, .. }) if body.len() == size_of::<u64>() => {
                     for (ticket, parcel) in (bytemuck::pod_read_unaligned(body)..).zip(cut(buf)) {
+                        self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
                         // SAFETY: `exchange` keeps the buffer and the countdown until that is over.
                         unsafe { self.courier.send_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
                     }
@@ -127,18 +126,22 @@ impl Channel {
     }
 
     fn wait(&self, mut open: Vec<Open>, parcels: &Countdown) -> Result<()> {
-        let (mut backoff, mut rounds, mut since, mut asked) = (Backoff::default(), 0u32, None, false);
         self.read(&mut open, parcels, true)?;
-        while !(open.is_empty() && parcels.is_over()) {
-            self.routes.idle(&mut backoff)?;
+        let (open, mut rounds, mut since, mut asked) = (RefCell::new(open), 0u32, None, false);
+        let describe = || {
+            let absent = open.borrow().iter().map(|part| part.pe).collect();
+            Wait { unfinished: parcels.left() as u64, ..self.seat.describe(Some(self.calls[0]), absent) }
+        };
+        self.seat.routes.wait_for(describe, || {
+            let mut open = open.borrow_mut();
             self.read(&mut open, parcels, false)?;
             rounds = rounds.wrapping_add(1);
             if !asked && rounds.is_multiple_of(64) && since.get_or_insert_with(Instant::now).elapsed() > ASK_AFTER {
                 open.iter().for_each(|part| self.write(part.pe, WAITING, 0, Buf::EMPTY, false));
                 asked = true;
             }
-        }
-        Ok(())
+            Ok((open.is_empty() && parcels.is_over()).then_some(()))
+        })
     }
 }
 
@@ -154,6 +157,7 @@ impl Messages for Channel {
             }
             let first = self.courier.mailbox().tickets(cut(buf).count());
             for (ticket, parcel) in (first..).zip(cut(buf)) {
+                self.courier.mailbox().count(pe, |traffic| traffic.received += 1);
                 // SAFETY: the buffer and the countdown stay until that is over.
                 unsafe { self.courier.expect_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
             }
@@ -178,7 +182,7 @@ impl Messages for Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        self.courier.mailbox().take(&self.team.to_ne_bytes(), &mut 0, &mut Vec::new());
+        self.courier.mailbox().take(&self.seat.team.to_ne_bytes(), &mut 0, &mut Vec::new());
     }
 }
 

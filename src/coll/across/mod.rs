@@ -18,7 +18,6 @@ mod spread;
 mod tests;
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use buf::{Buf, Elements};
@@ -32,9 +31,8 @@ use on_board::OnBoard;
 use crate::coll::{Reducer, Scan};
 use crate::error::Result;
 use crate::mem::Strides;
-use crate::route::{Members, Routes};
 use crate::segment::Operand;
-use crate::team::{Call, Kind, Node};
+use crate::team::{Call, Kind, Node, Seat};
 
 /// What a team that spans nodes needs beyond its board. Its functions mirror those of [`Node`], with the same
 /// requirements, and take the team's board on this node as well.
@@ -46,15 +44,16 @@ pub(crate) struct Across {
 }
 
 impl Across {
-    /// `None` if all `members` are on this node, as the `local` ones are.
-    pub fn new(routes: &Arc<Routes>, team: u64, members: &Members, local: usize) -> Option<Box<Self>> {
+    /// `None` if all of the team's members are on this node, as the `local` ones are.
+    pub fn new(seat: &Seat, local: usize) -> Option<Box<Self>> {
+        let Seat { routes, members, .. } = seat;
         let network = routes.network.as_ref().filter(|_| local < members.size())?;
         let nodes = (0..members.size()).filter_map(|rank| members.get(rank)).map(|pe| network.nodes[pe] as usize);
         Some(Box::new(Self {
             layout: Layout::new(nodes),
             me: members.index_of(routes.me).expect("a member"),
             tuning: Tuning::new(network.crowded),
-            channel: Channel::new(routes.clone(), network.transport.clone(), members.clone(), team),
+            channel: Channel::new(seat.clone(), network.transport.clone()),
         }))
     }
 

@@ -37,7 +37,7 @@ impl levels::Node for OnBoard<'_> {
 
     async fn publish(&self, dest: *mut u8, source: *const u8, number: usize) -> Result<()> {
         let mut node = self.node.borrow_mut();
-        let buffers = [dest as usize, source as usize].map(|address| node.waiter.segments.export(address));
+        let buffers = [dest as usize, source as usize].map(|address| node.waiter.routes.segments.export(address));
         // SAFETY: the bytes of `buffers`.
         unsafe { node.post(self.call, number, buffers.as_ptr().cast(), size_of_val(&buffers)) }?;
         node.wait_for_all()
@@ -61,7 +61,7 @@ impl OnBoard<'_> {
         let node = self.node.borrow();
         // SAFETY: a payload is aligned and large enough, and any bytes are numbers.
         let buffers = unsafe { node.read(mate)?.payload().cast::<[i64; 2]>().read() };
-        let operand = choose(buffers.map(|buffer| node.waiter.segments.import(buffer) as *mut u8));
+        let operand = choose(buffers.map(|buffer| node.waiter.routes.segments.import(buffer) as *mut u8));
         // SAFETY: that many bytes have been found mapped, and they stay so.
         Ok(unsafe { Buf::new(node.mapped(mate, operand)?, operand.len) })
     }

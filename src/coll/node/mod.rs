@@ -42,7 +42,7 @@ impl Node {
 
     #[inline(never)]
     fn offer_buffers(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
-        let segments = &self.waiter.segments;
+        let segments = &self.waiter.routes.segments;
         let buffers = Buffers { dest: segments.export(dest as usize), source: segments.export(source as usize) };
         // SAFETY: the bytes of `buffers`.
         unsafe { self.post(call, len, (&raw const buffers).cast(), size_of::<Buffers>()) }
@@ -57,7 +57,7 @@ impl Node {
 
     #[inline(never)]
     fn large_source_of(&self, member: usize, post: &Slot) -> Result<*const u8> {
-        let address = self.waiter.segments.import(buffers(post).source);
+        let address = self.waiter.routes.segments.import(buffers(post).source);
         Ok(self.mapped(member, Operand::source(address as *const u8, post.note()))?)
     }
 
@@ -65,14 +65,14 @@ impl Node {
     #[inline]
     pub(super) fn dest_of(&self, member: usize) -> Result<*mut u8> {
         let post = self.read(member)?;
-        let address = self.waiter.segments.import(buffers(post).dest);
+        let address = self.waiter.routes.segments.import(buffers(post).dest);
         self.mapped(member, Operand::dest(address as *mut u8, post.note()))
     }
 
     #[inline]
     pub(super) fn mapped(&self, member: usize, operand: Operand) -> Result<*mut u8> {
         let pe = self.pes()[member];
-        match self.waiter.resolve(operand, pe)? {
+        match self.waiter.routes.resolve(operand, pe)? {
             Target::Mapped(address) => Ok(address),
             Target::Far(..) => Err(Error::Unreachable { pe }),
         }

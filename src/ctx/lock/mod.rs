@@ -2,6 +2,7 @@
 
 mod queue;
 
+use oxshmem_bootstrap::stuck::{Needs, Wait};
 use queue::Words;
 
 use super::Context;
@@ -116,7 +117,17 @@ impl Words for Lock<'_> {
         }
     }
 
-    fn wait_for_link(&self, bits: u32) -> Result<()> {
-        self.ctx.routes.wait_for(|| Ok((self.own_link()? & bits != 0).then_some(())))
+    fn wait_for_link(&self, bits: u32, setter: Option<usize>) -> Result<()> {
+        let describe = || {
+            let routine = crate::wait::routine().unwrap_or("a wait".into());
+            let lock = format!("{routine}, for the lock at {}", self.ctx.routes.segments.describe(self.tail as usize));
+            match setter.and_then(|setter| self.ctx.members.get(setter)) {
+                Some(pe) => {
+                    Wait { what: format!("{lock}, behind PE {pe}"), needs: Needs::Each(vec![pe]), unfinished: 0 }
+                }
+                None => Wait { what: lock, needs: Needs::Unknown, unfinished: 0 },
+            }
+        };
+        self.ctx.routes.wait_for(describe, || Ok((self.own_link()? & bits != 0).then_some(())))
     }
 }

@@ -15,8 +15,8 @@ pub(super) trait Words {
     fn or_link(&self, pe: usize, bits: u32) -> Result<u32>;
     fn clear_own_link(&self) -> Result<u32>;
     fn own_link(&self) -> Result<u32>;
-    /// Blocks until this PE's link has any of `bits` set.
-    fn wait_for_link(&self, bits: u32) -> Result<()>;
+    /// Blocks until this PE's link has any of `bits` set. `setter` is the PE that will set them, if that is known.
+    fn wait_for_link(&self, bits: u32, setter: Option<usize>) -> Result<()>;
 
     #[inline(always)]
     fn lock(&self) -> Result<()> {
@@ -26,7 +26,7 @@ pub(super) trait Words {
             ahead if ahead == mine => Err(Error::Invalid("this PE already holds that lock, or waits for it".into())),
             ahead => {
                 self.or_link(owner(ahead), mine)?;
-                self.wait_for_link(GRANTED)
+                self.wait_for_link(GRANTED, Some(owner(ahead)))
             }
         }
     }
@@ -43,7 +43,7 @@ pub(super) trait Words {
                 0 => return Err(Error::LockNotHeld),
                 tail if tail == mine => return if link == 0 { Ok(()) } else { self.clear_own_link().map(drop) },
                 // Somebody has joined the queue, and is about to say so.
-                _ => self.wait_for_link(!GRANTED)?,
+                _ => self.wait_for_link(!GRANTED, None)?,
             }
         }
         self.or_link(owner(self.clear_own_link()?), GRANTED).map(drop)
@@ -95,7 +95,7 @@ mod tests {
         fn own_link(&self) -> Result<u32> {
             Ok(self.1.links[self.0].load(Atomic::FETCH))
         }
-        fn wait_for_link(&self, bits: u32) -> Result<()> {
+        fn wait_for_link(&self, bits: u32, _: Option<usize>) -> Result<()> {
             while self.own_link()? & bits == 0 {
                 loom::thread::yield_now();
             }

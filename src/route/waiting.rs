@@ -1,0 +1,105 @@
+//! Blocks a thread while serving the network; and, once the wait has lasted, tells the job what it is waiting for.
+
+use std::time::{Duration, Instant};
+
+use oxshmem_bootstrap::stuck::{Needs, Vigil, Wait};
+
+use super::Routes;
+use crate::error::Result;
+use crate::wait::{self, Backoff};
+
+/// A wait is reported after this long.
+const REPORT_AFTER: Duration = Duration::from_millis(300);
+/// How often a reported wait is described anew.
+const REFRESH: Duration = Duration::from_secs(1);
+/// A wait that keeps finding work in the network never sleeps. It counts as lasting after this many such rounds.
+const BUSY_ROUNDS: u32 = 4096;
+
+impl Routes {
+    /// Blocks until `ready` has an answer. `describe` is called only if that takes long.
+    #[inline]
+    pub fn wait_for<T>(&self, describe: impl Fn() -> Wait, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let (mut backoff, mut busy_rounds) = (Backoff::default(), 0);
+        loop {
+            if let Some(answer) = ready()? {
+                return Ok(answer);
+            }
+            if self.progress()? {
+                (backoff, busy_rounds) = (Backoff::default(), busy_rounds + 1);
+                if busy_rounds == BUSY_ROUNDS {
+                    break;
+                }
+            } else if backoff.snooze().is_some() {
+                break;
+            }
+        }
+        let mut answer = None;
+        self.wait_long(backoff, &describe, &mut move_into(&mut answer, ready))?;
+        Ok(answer.expect("the wait is over"))
+    }
+
+    /// A test has failed, and its caller is probably polling in a loop: helps whatever it is waiting for.
+    pub fn after_failed_test(&self) -> Result<()> {
+        if !self.progress()? && wait::crowded() {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_long(
+        &self,
+        mut backoff: Backoff,
+        describe: &dyn Fn() -> Wait,
+        is_over: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let describe = || self.judged(describe());
+        let (start, mut limit) = (Instant::now(), self.patience.timeout);
+        // The other PEs' waits must be known by the time that one is overdue.
+        let mut next_report = limit.map_or(REPORT_AFTER, |limit| REPORT_AFTER.min(limit / 2));
+        let mut vigil: Option<Vigil> = None;
+        loop {
+            let probe = vigil.as_ref().and_then(Vigil::probe);
+            if let Some(network) = self.network().filter(|_| probe.is_some()) {
+                network.quiet()?;
+            }
+            if is_over()? {
+                return Ok(());
+            }
+            let waited = start.elapsed();
+            let passed = limit.take_if(|limit| waited >= *limit);
+            if waited >= next_report || probe.is_some() || passed.is_some() {
+                next_report = waited + REFRESH;
+                let vigil = vigil.get_or_insert_with(Vigil::begin);
+                vigil.update(describe());
+                if let Some(probe) = probe {
+                    let mailbox = self.network.as_ref().map(|network| network.transport.mailbox());
+                    vigil.answer(&probe, mailbox.map(|it| it.traffic(|pe| probe.includes(pe))).unwrap_or_default());
+                }
+                passed.inspect(|&limit| vigil.overdue(limit));
+            }
+            if self.progress()? {
+                backoff = Backoff::default();
+            } else if let Some(nap) = backoff.snooze() {
+                self.network().map_or_else(|| std::thread::sleep(nap), |network| network.nap(nap));
+            }
+        }
+    }
+
+    /// Keeps `wait` out of any verdict of deadlock if the user wants none, or if GPU work could end it. No driver says
+    /// whether any of the application's streams has work, but finalize has waited for all of them.
+    fn judged(&self, wait: Wait) -> Wait {
+        let may_have_gpu_work = self.gpu.get().is_some() && wait.needs != Needs::Finalize;
+        if self.patience.keep_deadlocks || may_have_gpu_work { Wait { needs: Needs::Unknown, ..wait } } else { wait }
+    }
+}
+
+/// Turns `ready` into a test that has no type of its own, so that the long wait is compiled once.
+#[inline(always)]
+fn move_into<T>(answer: &mut Option<T>, mut ready: impl FnMut() -> Result<Option<T>>) -> impl FnMut() -> Result<bool> {
+    move || {
+        *answer = ready()?;
+        Ok(answer.is_some())
+    }
+}
