@@ -20,7 +20,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test test-gpu test-verbs compare compare-net install uninstall dist distcheck clean
+.PHONY: all run test test-gpu test-verbs soak compare compare-net install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -47,6 +47,9 @@ test-verbs:
 
 compare-net: all
 	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/net/compare $(TREE) $(TESTS)
+
+soak:
+	OXSHMEM_TEST_SOAK=1 $(CARGO) test --release --test from_c soak:: -- --test-threads 1 --nocapture
 
 compare: all
 	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/host/compare $(TREE) $(TESTS)

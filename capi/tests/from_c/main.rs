@@ -4,11 +4,14 @@ mod gpu;
 mod harness;
 mod install;
 mod lifecycle;
+mod limits;
 mod mistakes;
 mod operations;
 mod profiler;
 mod routines;
+mod soak;
 mod statics;
+mod stuck;
 #[cfg(feature = "trace")]
 mod trace;
 mod with_mpi;
