@@ -13,3 +13,14 @@ pub fn complaints(text: &str) -> Option<String> {
         Err(error) => Some(error.to_string()),
     }
 }
+
+/// Fails unless each of `claims` holds after `includes`. Skips the test if those do not compile without `needs`.
+pub fn check_claims(includes: &str, needs: &str, claims: &[String]) {
+    if complaints(includes).is_some() {
+        return crate::skip(needs);
+    }
+    let assertions: String = claims.iter().map(|claim| format!("static_assert({claim});\n")).collect();
+    if let Some(complaints) = complaints(&format!("{includes}{assertions}")) {
+        panic!("{complaints}");
+    }
+}

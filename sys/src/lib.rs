@@ -1,6 +1,7 @@
 //! System calls and run-time loaded libraries for oxshmem.
 
 pub mod capacity;
+mod declare;
 pub mod descriptors;
 pub mod fabric;
 pub mod gpu;
@@ -18,5 +19,6 @@ pub mod spawn;
 pub mod statics;
 pub mod tcp;
 pub mod threads;
+pub mod verbs;
 
 pub use skip::skip;

@@ -7,44 +7,9 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::declare::{constants, structures};
+
 pub type Pointer = *mut c_void;
-
-/// Declares C structures. One marked `whole` is allocated here, so its size is checked as well as its fields.
-macro_rules! structures {
-    ($($extent:ident $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
-        $(#[repr(C)]
-        pub struct $name { $(pub $field: $type),* })*
-
-        #[cfg(test)]
-        fn claims_about_structures() -> Vec<String> {
-            let mut claims = Vec::new();
-            $(
-                let name = stringify!($name);
-                let relation = if stringify!($extent) == "whole" { "<=" } else { ">=" };
-                claims.push(format!("sizeof(struct {name}) {relation} {}", size_of::<$name>()));
-                $(
-                    let field = stringify!($field).trim_start_matches("r#");
-                    if !field.starts_with('_') {
-                        claims.push(format!("offsetof(struct {name}, {field}) == {}", std::mem::offset_of!($name, $field)));
-                        claims.push(format!("sizeof(((struct {name} *)0)->{field}) == {}", size_of::<$type>()));
-                    }
-                )*
-            )*
-            claims
-        }
-    };
-}
-
-macro_rules! constants {
-    ($($type:ty: $($name:ident = $value:expr),*;)*) => {
-        $($(pub const $name: $type = $value;)*)*
-
-        #[cfg(test)]
-        fn claims_about_constants() -> Vec<String> {
-            vec![$($(format!("{} == {}ull", stringify!($name), $name)),*),*]
-        }
-    };
-}
 
 /// Entries of a table that are not used.
 type Skip<const N: usize> = [usize; N];
@@ -189,20 +154,12 @@ constants! {
 
 #[cfg(test)]
 mod tests {
-    use crate::headers::complaints;
-
     const INCLUDES: &str = "#include <stddef.h>\n#include <rdma/fi_atomic.h>\n#include <rdma/fi_cm.h>\n\
                             #include <rdma/fi_rma.h>\n#include <rdma/fi_tagged.h>\n";
 
     #[test]
     fn the_declarations_agree_with_the_headers() {
-        if complaints(INCLUDES).is_some() {
-            return crate::skip("c++ and libfabric-dev");
-        }
         let claims = [super::claims_about_structures(), super::claims_about_constants()].concat();
-        let assertions: String = claims.iter().map(|claim| format!("static_assert({claim});\n")).collect();
-        if let Some(complaints) = complaints(&format!("{INCLUDES}{assertions}")) {
-            panic!("{complaints}");
-        }
+        crate::headers::check_claims(INCLUDES, "c++ and libfabric-dev", &claims);
     }
 }

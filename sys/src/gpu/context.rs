@@ -13,6 +13,8 @@ pub struct Context {
     token: usize,
     /// CUDA's serial number for it, which tells it from a successor at the same address.
     id: u64,
+    /// Whether a NIC may be given its chunks.
+    pub(super) for_nic: bool,
 }
 
 /// The calling thread's context handle on CUDA, or device index on HIP. 0 until the thread has chosen.
@@ -70,7 +72,7 @@ impl Context {
             Native::Cuda(cuda) => output(|id| unsafe { cuda.context_id(token as Handle, id) })?,
             Native::Hip(_) => 0,
         };
-        Ok(Self { device, token, id })
+        Ok(Self { device, token, id, for_nic: false })
     }
 
     /// Its GPU.

@@ -30,6 +30,10 @@ impl Vendor {
     }
 }
 
+pub(super) fn cuda_library() -> Result<Library> {
+    Library::open(&["libcuda.so.1"], &[], Some("cuGetErrorString"))
+}
+
 /// The functions that only one vendor has.
 pub(super) enum Native {
     Cuda(CudaOnly),
@@ -72,7 +76,7 @@ impl Driver {
     pub(super) fn functions(vendor: Vendor) -> Result<(Shared, Native)> {
         let (library, native) = match vendor {
             Vendor::Nvidia => {
-                let library = Library::open(&["libcuda.so.1"], &[], Some("cuGetErrorString"))?;
+                let library = cuda_library()?;
                 (library, Native::Cuda(CudaOnly::load(library, 0)?))
             }
             Vendor::Amd => {
@@ -209,7 +213,7 @@ impl Device {
         Ok(output(|can| unsafe { self.driver.api.device_reaches(can, self.raw, peer.raw) })? != 0)
     }
 
-    fn attribute(self, which: c_int) -> Result<usize> {
+    pub(super) fn attribute(self, which: c_int) -> Result<usize> {
         // SAFETY: a valid out-parameter.
         Ok(output(|value| unsafe { self.driver.api.device_attribute(value, which, self.raw) })? as usize)
     }

@@ -49,7 +49,7 @@ fn assertions(prefixes: &[&str]) -> String {
     let is_theirs = |name: &&&str| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let mut text = String::new();
     let tables = [Shared::SIGNATURES, CudaOnly::SIGNATURES, HipOnly::SIGNATURES, Rtc::SIGNATURES, Hsa::SIGNATURES];
-    for (names, parameters) in tables.concat() {
+    for (names, parameters) in [&tables.concat(), CudaDirect::SIGNATURES, HsaDirect::SIGNATURES].concat() {
         let parameters: Vec<_> = parameters.iter().map(|(size, pointee)| format!("P<{size}, {pointee}>")).collect();
         for name in names.iter().filter(is_theirs) {
             // A macro would mean that the header has moved on to another version of the function.
@@ -75,7 +75,8 @@ fn memory_structs(properties: &str, handle_kind: &str, access: &str) -> String {
         (handle_kind, offset_of!(ChunkProperties, handle_kind)),
         ("location.type", offset_of!(ChunkProperties, location_kind)),
         ("location.id", offset_of!(ChunkProperties, device)),
-        ("allocFlags", offset_of!(ChunkProperties, flags)),
+        ("allocFlags", offset_of!(ChunkProperties, compression)),
+        ("allocFlags.gpuDirectRDMACapable", offset_of!(ChunkProperties, for_nic)),
     ];
     let access_fields = [
         ("location.type", offset_of!(Access, location_kind)),
@@ -144,4 +145,5 @@ fn the_rocm_libraries_export_every_function() {
     Driver::functions(Vendor::Amd).unwrap();
     Compiler::load(Vendor::Amd).unwrap();
     super::hsa::load().unwrap();
+    HsaDirect::load(super::hsa::library().unwrap(), 0).unwrap();
 }

@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 use memmap2::{Advice, MmapMut};
 
 use super::library::output;
-use super::table::{self, Handle};
+use super::table::{self, Handle, Shared};
 use super::{Context, Error, Result};
 use crate::numa;
 
@@ -51,10 +51,24 @@ impl Registration {
     /// # Safety
     /// They must stay mapped for as long as the result lives.
     pub unsafe fn new(context: Context, address: usize, len: usize) -> Result<Self> {
-        let flags = table::REGISTER_PORTABLE | table::REGISTER_MAPPED;
+        // SAFETY: the caller's.
+        unsafe { Self::with_flags(context, address, len, 0) }
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub(super) unsafe fn with_flags(context: Context, address: usize, len: usize, flags: c_uint) -> Result<Self> {
+        let flags = flags | table::REGISTER_PORTABLE | table::REGISTER_MAPPED;
         // SAFETY: the caller keeps the range mapped.
         context.with(|api| unsafe { api.host_register(address as Handle, len, flags) })?;
         Ok(Self { context, address })
+    }
+
+    /// Its address in kernels.
+    pub fn on_device(&self) -> Result<usize> {
+        // SAFETY: the address is registered, and the out-parameter is valid.
+        let ask = |api: &Shared| output(|device| unsafe { api.host_on_device(device, self.address as Handle, 0) });
+        Ok(self.context.with(ask)? as usize)
     }
 }
 
@@ -85,13 +99,9 @@ impl Pinned {
         _ = memory.advise(Advice::HugePage);
         // Otherwise a write after a fork could move this process to a copy of the page that the GPU uses.
         memory.advise(Advice::DontFork).map_err(failed)?;
-        let address = memory.as_mut_ptr();
-        // SAFETY: the mapping outlives the registration, and the out-parameter is valid.
-        unsafe {
-            let registration = Registration::new(context, address as usize, len)?;
-            let on_device = context.with(|api| output(|device| api.host_on_device(device, address.cast(), 0)))?;
-            Ok(Self { _registration: registration, memory, on_device: on_device as usize })
-        }
+        // SAFETY: the mapping outlives the registration.
+        let registration = unsafe { Registration::new(context, memory.as_mut_ptr() as usize, len)? };
+        Ok(Self { on_device: registration.on_device()?, _registration: registration, memory })
     }
 
     /// Its address on the host.

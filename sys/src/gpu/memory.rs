@@ -18,7 +18,9 @@ fn properties(context: Context) -> ChunkProperties {
         location_kind: table::LOCATION_DEVICE,
         device: device.raw,
         windows_only: 0,
-        flags: 0,
+        compression: 0,
+        for_nic: context.for_nic.into(),
+        reserved: [0; 6],
     }
 }
 

@@ -6,6 +6,7 @@
 mod cache;
 mod compiler;
 mod context;
+mod direct;
 mod driver;
 #[cfg(test)]
 mod headers;
@@ -19,6 +20,7 @@ mod table;
 
 pub use compiler::{Compiler, Source};
 pub use context::Context;
+pub use direct::{Direct, Doorbells};
 pub use driver::{Device, Driver, Vendor};
 pub use host::{MemoryKind, Pinned, Registration};
 pub use memory::{Buffer, Chunk, Window};
@@ -77,6 +79,9 @@ pub enum Error {
         /// The compiler's messages.
         log: String,
     },
+    /// The GPU cannot work with a NIC.
+    #[error("{0}")]
+    NotDirect(&'static str),
     /// Host memory could not be mapped or placed.
     #[error("cannot allocate {len} bytes of host memory to pin: {cause}")]
     HostMemory {

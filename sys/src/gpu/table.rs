@@ -98,6 +98,13 @@ functions! {
 }
 
 functions! {
+    /// What CUDA adds for a NIC.
+    struct CudaDirect {
+        export = cuMemGetHandleForAddressRange (fd: *mut c_void, address: Handle, len: usize, kind: c_int, flags: u64);
+    }
+}
+
+functions! {
     /// HIP has a current device in place of contexts.
     struct HipOnly {
         get_device = hipGetDevice (device: *mut c_int);
@@ -124,7 +131,7 @@ functions! {
     }
 }
 
-/// Called by HSA with each agent; a status other than 0 ends the walk.
+/// Called by HSA with each agent or pool; a status other than 0 ends the walk.
 pub(super) type Visitor = unsafe extern "C" fn(agent: u64, data: *mut c_void) -> c_int;
 
 functions! {
@@ -135,6 +142,17 @@ functions! {
         each_agent = hsa_iterate_agents (visit: Visitor, data: *mut c_void);
         agent_info = hsa_agent_get_info (agent: u64, which: c_int, value: *mut c_void);
         isa_info = hsa_isa_get_info_alt (isa: u64, which: c_int, value: *mut c_void);
+    }
+}
+
+functions! {
+    /// What HSA adds for a NIC.
+    struct HsaDirect {
+        each_pool = hsa_amd_agent_iterate_memory_pools (agent: u64, visit: Visitor, data: *mut c_void);
+        pool_info = hsa_amd_memory_pool_get_info (pool: u64, which: c_int, value: *mut c_void);
+        lock = hsa_amd_memory_lock_to_pool
+            (host: *mut c_void, len: usize, agents: *mut u64, count: c_int, pool: u64, flags: u32, device: *mut Handle);
+        unlock = hsa_amd_memory_unlock (host: *mut c_void);
     }
 }
 
@@ -168,6 +186,12 @@ constants! {
     CUDA_MAJOR: c_int = 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     CUDA_MINOR: c_int = 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
     CUDA_MPS: c_int = 133, CU_DEVICE_ATTRIBUTE_MPS_ENABLED;
+    CUDA_DMABUF: c_int = 124, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED;
+    CUDA_NIC_CHUNKS: c_int = 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+    CUDA_NIC_ORDERING: c_int = 118, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING;
+    CUDA_NIC_ORDERED: usize = 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    CUDA_HANDLE_DMABUF: c_int = 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+    CUDA_REGISTER_IO: c_uint = 4, CU_MEMHOSTREGISTER_IOMEMORY;
     CUDA_OP_WAIT: c_int = 4, CU_STREAM_MEM_OP_WAIT_VALUE_64;
     CUDA_OP_WRITE: c_int = 5, CU_STREAM_MEM_OP_WRITE_VALUE_64;
     CUDA_WAIT_AT_LEAST: c_uint = 0, CU_STREAM_WAIT_VALUE_GEQ;
@@ -179,12 +203,15 @@ constants! {
     HIP_CHUNK_UNCACHED: c_int = 0x4000_0000, hipMemAllocationTypeUncached;
 
     HSA_KIND: c_int = 17, HSA_AGENT_INFO_DEVICE;
+    HSA_KIND_CPU: u32 = 0, HSA_DEVICE_TYPE_CPU;
     HSA_KIND_GPU: u32 = 1, HSA_DEVICE_TYPE_GPU;
     HSA_ISA: c_int = 19, HSA_AGENT_INFO_ISA;
     HSA_BUS: c_int = 0xA006, HSA_AMD_AGENT_INFO_BDFID;
     HSA_DOMAIN: c_int = 0xA00F, HSA_AMD_AGENT_INFO_DOMAIN;
     HSA_ISA_NAME_LEN: c_int = 0, HSA_ISA_INFO_NAME_LENGTH;
     HSA_ISA_NAME: c_int = 1, HSA_ISA_INFO_NAME;
+    HSA_POOL_FLAGS: c_int = 1, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS;
+    HSA_POOL_FINE: u32 = 2, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_FINE_GRAINED;
 }
 
 /// `HIP_VERSION` of ROCm 7.1, which has uncached chunks, and imports a descriptor by value as CUDA does.
@@ -198,7 +225,9 @@ pub(super) struct ChunkProperties {
     pub location_kind: c_int,
     pub device: c_int,
     pub windows_only: usize,
-    pub flags: u64,
+    pub compression: u8,
+    pub for_nic: u8,
+    pub reserved: [u8; 6],
 }
 
 /// `CUmemAccessDesc | hipMemAccessDesc`
