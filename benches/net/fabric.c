@@ -1,5 +1,5 @@
 /* The floor for libfabric: two processes that spin on a bare endpoint of tcp;ofi_rxm on loopback, with no lock and no
- * descriptor to wait on. Rows are named as in benches/host/bench.c. */
+ * descriptor to wait on, unless WAIT_FD is set. Rows are named as in benches/host/bench.c. */
 
 #include "floor.h"
 
@@ -60,7 +60,8 @@ int main(void) {
     CHECK(fi_getinfo(FI_VERSION(1, 9), "127.0.0.1", NULL, FI_SOURCE, hints, &info) == 0);
     CHECK(fi_fabric(info->fabric_attr, &fabric, NULL) == 0 && fi_domain(fabric, info, &domain, NULL) == 0);
     CHECK(fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL) == 0);
-    CHECK(fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_CONTEXT}, &cq, NULL) == 0);
+    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = getenv("WAIT_FD") ? FI_WAIT_FD : FI_WAIT_NONE};
+    CHECK(fi_cq_open(domain, &queue, &cq, NULL) == 0);
     CHECK(fi_endpoint(domain, info, &ep, NULL) == 0 && fi_ep_bind(ep, &av->fid, 0) == 0);
     CHECK(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV) == 0 && fi_enable(ep) == 0);
     CHECK(fi_mr_reg(domain, dest, MIB, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL) == 0);
