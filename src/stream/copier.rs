@@ -13,7 +13,7 @@ pub(super) const PIECE: usize = 512 << 10;
 // `oxshmem bench copy` shows what these three are based on.
 
 /// One processor stages far less than the bus carries. So each further share of this size gets a thread of its own.
-const SHARE: usize = 2 << 20;
+const SHARE: usize = 4 << 20;
 const MOST_THREADS: usize = 6;
 
 /// With only one processor, pageable memory of this size or more is copied sooner by pinning it in place.

@@ -8,7 +8,8 @@ export OXSHMEM_TEST_GPU="${3:-2,3,4,8}"
 job() { echo "== $*" && "$oshrun" --timeout 120 -np "$@"; }
 
 # One test at a time: some fill the GPU's memory, or count what is free.
-"$programs/gpu_tests" --test-threads=1 --nocapture --skip each:: --skip simulated::
+tests() { "$programs/gpu_tests" --test-threads=1 --nocapture "$@"; }
+tests --skip each:: --skip simulated:: --skip lifecycle::a_fail
 job 3 "$programs/gpu_from_c"
 job 4 "$programs/gpu_ring"
 if [ -e "$programs/runtime" ]; then
@@ -18,3 +19,8 @@ fi
 if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/null; then
     for program in gpu_from_c gpu_ring; do job 2 compute-sanitizer --error-exitcode 1 "$programs/$program"; done
 fi
+# These end with kernels running or faulted, after which an MPS server refuses clients for a moment.
+for test in a_failed_check a_failing_exit; do
+    tests lifecycle::$test
+    sleep 2
+done
