@@ -7,6 +7,7 @@ use std::ffi::CString;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use oxshmem_sys::gpu::{self, Compiler, Context, Function, Module, Shape, Source, Stream};
 
@@ -178,15 +179,26 @@ const PARTS: usize = 8;
 
 /// The kernels, loaded.
 pub(super) struct Kernels {
-    /// Each with the most blocks that it may have when it waits for its peers.
+    context: Context,
+    /// Each with the number of its blocks that the GPU holds at once.
     functions: HashMap<Kernel, (Function, u32)>,
     multiprocessors: u32,
     _modules: Vec<Module>,
 }
 
 impl Kernels {
-    /// `sharers` PEs' kernels must fit on the GPU at once. This PE is number `place` of the `neighbours` on its node.
-    pub fn load(context: Context, sharers: usize, place: usize, neighbours: usize) -> gpu::Result<Self> {
+    /// The kernels in `context`. This PE is number `place` of the `neighbours` on its node.
+    ///
+    /// They stay for the next init, because CUDA keeps some GPU memory each time that code is unloaded.
+    pub fn get(context: Context, place: usize, neighbours: usize) -> gpu::Result<Arc<Self>> {
+        static KEPT: Mutex<Option<Arc<Kernels>>> = Mutex::new(None);
+        let mut kept = KEPT.lock().unwrap();
+        let usable = kept.take().filter(|kernels| kernels.context == context);
+        let kernels = usable.map_or_else(|| Self::load(context, place, neighbours).map(Arc::new), Ok)?;
+        Ok(kept.insert(kernels).clone())
+    }
+
+    fn load(context: Context, place: usize, neighbours: usize) -> gpu::Result<Self> {
         // Neighbours begin at different parts, and find each other's in the cache.
         let (all, turns) = (Kernel::all(), AtomicUsize::new(0));
         let take_parts = || {
@@ -212,15 +224,14 @@ impl Kernels {
                 let function = module.function(&CString::new(kernel.name()).expect("letters and digits"))?;
                 // SAFETY: the module is loaded.
                 let each = unsafe { function.blocks_per_multiprocessor(context, Shape::linear(1, most_threads)) }?;
-                functions
-                    .insert(kernel, (function, (each * multiprocessors / (sharers * TEAMS_AT_ONCE)).max(1) as u32));
+                functions.insert(kernel, (function, (each * multiprocessors) as u32));
             }
             modules.push(module);
         }
-        Ok(Self { functions, multiprocessors: multiprocessors as u32, _modules: modules })
+        Ok(Self { context, functions, multiprocessors: multiprocessors as u32, _modules: modules })
     }
 
-    /// Queues `kernel`, in a shape that suits writing `bytes`.
+    /// Queues `kernel`, in a shape that suits writing `bytes` on a GPU where the kernels of `sharers` PEs run at once.
     ///
     /// # Safety
     /// The addresses that it uses are valid on the GPU until it is complete.
@@ -229,13 +240,16 @@ impl Kernels {
         stream: Stream,
         kernel: Kernel,
         bytes: usize,
+        sharers: usize,
         mut arguments: Arguments,
     ) -> gpu::Result<()> {
-        let (function, most_waiting) = self.functions[&kernel];
+        let (function, resident) = self.functions[&kernel];
         let (blocks, threads) = match kernel {
             Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait => (1, 1),
             Kernel::PutSignal => oxshmem_device::launch_shape(bytes, 1),
-            _ if arguments.meet != 0 => oxshmem_device::launch_shape(bytes, most_waiting),
+            _ if arguments.meet != 0 => {
+                oxshmem_device::launch_shape(bytes, resident / (sharers * TEAMS_AT_ONCE) as u32)
+            }
             // Blocks that each do a little and end keep the memory system fuller than a few that loop.
             Kernel::Copy => oxshmem_device::launch_shape(bytes, 1 << 20),
             _ => oxshmem_device::launch_shape(bytes, 4 * self.multiprocessors),

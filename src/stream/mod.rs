@@ -58,10 +58,10 @@ pub struct Gpu {
     /// The longest wait that a kernel with checks allows, or 0 for no limit.
     timeout_ns: u64,
     work_areas: WorkAreas,
-    // The rest is freed in this order, each before what it uses: streams, code, pinned memory, the heap.
-    copier: Copier,
     /// A program that uses none of the library's kernels needs no compiler.
-    kernels: gpu::Result<Kernels>,
+    kernels: gpu::Result<Arc<Kernels>>,
+    // The rest is freed in this order, each before what it uses: streams, pinned memory, the heap.
+    copier: Copier,
     control: Pinned,
     pub(crate) segment: GpuSegment,
 }
@@ -77,7 +77,7 @@ impl Gpu {
         n_pes: usize,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let kernels = match Kernels::load(context, sharing.at_once(), segment.my_slot, segment.pes.len()) {
+        let kernels = match Kernels::get(context, segment.my_slot, segment.pes.len()) {
             Err(error) if !matches!(error, gpu::Error::NoCompiler { .. }) => return Err(error.into()),
             kernels => kernels,
         };
@@ -204,7 +204,7 @@ impl Gpu {
     unsafe fn launch(&self, stream: Stream, kernel: Kernel, bytes: usize, arguments: Arguments) -> Result<()> {
         let kernels = self.kernels.as_ref().map_err(gpu::Error::clone)?;
         // SAFETY: the caller's.
-        self.explain(unsafe { kernels.launch(stream, kernel, bytes, arguments) })
+        self.explain(unsafe { kernels.launch(stream, kernel, bytes, self.sharing.at_once(), arguments) })
     }
 
     /// Checks that an operand is empty, or in this PE's GPU heap at a multiple of `align`.

@@ -17,6 +17,12 @@ pub struct Context {
     pub(super) for_nic: bool,
 }
 
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        (self.token, self.id) == (other.token, other.id)
+    }
+}
+
 /// The calling thread's context handle on CUDA, or device index on HIP. 0 until the thread has chosen.
 #[inline]
 fn current(driver: &Driver) -> Result<usize> {

@@ -158,7 +158,11 @@ export! {
         let library = Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
         *module = Object::create(Module { library, _file: file, kernels: Vec::new() })?
     }
-    cuModuleUnload | hipModuleUnload(module: *mut Object<Module>) { Object::destroy(module)? }
+    cuModuleUnload | hipModuleUnload(module: *mut Object<Module>) {
+        // CUDA 13.0 never gives all of a module's memory back.
+        std::mem::forget(crate::memory::Charge::new(64 << 10));
+        Object::destroy(module)?
+    }
     cuModuleGetFunction | hipModuleGetFunction(kernel: *mut *const Kernel, module: &mut Object<Module>, name: *const c_char) {
         let Module { library, kernels, .. } = &mut module.0;
         let bind = *library.get(format!("bind_{}", CStr::from_ptr(name).to_str().unwrap())).or(Err(NOT_FOUND))?;
