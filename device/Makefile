@@ -14,7 +14,7 @@ HEADERS = $(wildcard examples/*.h bench/*.h tests/*.h tests/kernels/*.h $(OXSHME
 vpath %.cu examples bench tests
 
 .PHONY: programs test compare
-programs: $(addprefix $(BUILD)/,jacobi experts bench on_gpu)
+programs: $(addprefix $(BUILD)/,jacobi experts bench remote on_gpu)
 
 $(BUILD)/%: %.cu $(HEADERS) | $(BUILD)
 	$(COMPILE) $< $(LINK) -o $@

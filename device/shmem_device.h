@@ -7,7 +7,8 @@
 //     }
 //
 // One thread calls a shmem_ routine; every thread of a warp or block calls its shmemx_..._warp or _block form with the
-// same arguments. Define OXSHMEM_DEVICE_CHECK to have PE numbers, addresses and the length of waits checked.
+// same arguments. Define OXSHMEM_DEVICE_CHECK to have PE numbers, addresses and the length of waits checked. Define
+// OXSHMEM_DEVICE_ONE_NODE to leave out the code that reaches PEs which are not mapped.
 #ifndef OXSHMEM_DEVICE_H
 #define OXSHMEM_DEVICE_H
 

@@ -31,12 +31,6 @@ struct Case {
     }
 };
 
-static cudaStream_t new_stream() {
-    cudaStream_t stream;
-    CHECK(cudaStreamCreate(&stream));
-    return stream;
-}
-
 struct Bench {
     const std::string filter;
     const World world = start();

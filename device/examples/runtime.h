@@ -22,6 +22,7 @@
 #define cudaGraphInstantiateWithFlags hipGraphInstantiateWithFlags
 #define cudaGraphLaunch hipGraphLaunch
 #define cudaGraph_t hipGraph_t
+#define cudaHostAlloc hipHostMalloc
 #define cudaMalloc hipMalloc
 #define cudaMemcpyAsync hipMemcpyAsync
 #define cudaMemcpyDefault hipMemcpyDefault
@@ -52,6 +53,12 @@ template <class T> T *allocated(void *memory) {
     if (memory) return static_cast<T *>(memory);
     std::fputs("out of GPU memory\n", stderr);
     std::exit(1);
+}
+
+inline cudaStream_t new_stream() {
+    cudaStream_t stream;
+    CHECK(cudaStreamCreate(&stream));
+    return stream;
 }
 
 // Waits for the stream, and for a copy at its end.

@@ -10,10 +10,11 @@
     HEAD(As) T name(OXSHMEM_CTX, __VA_ARGS__, int pe, OXSHMEM_SCOPE) { return oxshmem::fetched(operation, scope); }    \
     HEAD(As) void name##_nbi(OXSHMEM_CTX, T *fetch, __VA_ARGS__, int pe) { *fetch = operation; }
 
-#define OXSHMEM_UPDATE(how, operand) oxshmem::atomic<oxshmem::Update::how>(OXSHMEM_CALL, dest, operand, pe)
+#define OXSHMEM_APPLY(how, operand, fetch) oxshmem::atomic<oxshmem::Update::how>(OXSHMEM_CALL, dest, operand, fetch, pe)
+#define OXSHMEM_UPDATE(how, operand) OXSHMEM_APPLY(how, operand, true)
 
 #define OXSHMEM_UPDATING(HEAD, T, As, plain, fetching, how)                                                            \
-    HEAD(As) void plain(OXSHMEM_CTX, T *dest, oxshmem::Given<T> value, int pe) { OXSHMEM_UPDATE(how, value); }         \
+    HEAD(As) void plain(OXSHMEM_CTX, T *dest, oxshmem::Given<T> value, int pe) { OXSHMEM_APPLY(how, value, false); }   \
     OXSHMEM_FETCHING(HEAD, T, As, fetching, OXSHMEM_UPDATE(how, value), T *dest, oxshmem::Given<T> value)
 
 #define OXSHMEM_EXCHANGES(HEAD, N, T, As)                                                                              \
@@ -29,7 +30,7 @@
     OXSHMEM_UPDATING(HEAD, T, As, shmem_##N##atomic_add, shmem_##N##atomic_fetch_add, add)
 
 #define OXSHMEM_COUNTERS(HEAD, N, T, As)                                                                               \
-    HEAD(As) void shmem_##N##atomic_inc(OXSHMEM_CTX, T *dest, int pe) { OXSHMEM_UPDATE(add, (T)1); }                   \
+    HEAD(As) void shmem_##N##atomic_inc(OXSHMEM_CTX, T *dest, int pe) { OXSHMEM_APPLY(add, (T)1, false); }             \
     OXSHMEM_FETCHING(HEAD, T, As, shmem_##N##atomic_fetch_inc, OXSHMEM_UPDATE(add, (T)1), T *dest)                     \
     OXSHMEM_FETCHING(HEAD, T, As, shmem_##N##atomic_compare_swap,                                                      \
                      oxshmem::atomic_compare_swap(OXSHMEM_CALL, dest, cond, value, pe), T *dest,                       \

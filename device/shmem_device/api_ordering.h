@@ -4,18 +4,18 @@
 
 #include <shmem_device/api_names.h>
 #include <shmem_device/api_queries.h>
+#include <shmem_device/levels.h>
 #include <shmem_device/transfers.h>
-#include <shmem_device/work.h>
 
 // Quiet needs the sequential fence: after two PEs each put and quiet, at least one's get must see the other's put.
 //
 // A sync must complete this PE's stores, and puts are stores, so sync and barrier are the same.
 #define OXSHMEM_ORDERING(S, G, group, ...)                                                                             \
-    OXSHMEM_DEVICE void S##fence##G(const shmemx_device_ctx_t &, OXSHMEM_SCOPE) {                                      \
-        oxshmem::group_fence(group, oxshmem::Order::acquire_release, scope);                                           \
+    OXSHMEM_DEVICE void S##fence##G(OXSHMEM_CTX, OXSHMEM_SCOPE) {                                                      \
+        oxshmem::group_fence(group, OXSHMEM_CALL, oxshmem::Order::acquire_release, scope);                             \
     }                                                                                                                  \
-    OXSHMEM_DEVICE void S##quiet##G(const shmemx_device_ctx_t &, OXSHMEM_SCOPE) {                                      \
-        oxshmem::group_fence(group, oxshmem::Order::sequential, scope);                                                \
+    OXSHMEM_DEVICE void S##quiet##G(OXSHMEM_CTX, OXSHMEM_SCOPE) {                                                      \
+        oxshmem::group_fence(group, OXSHMEM_CALL, oxshmem::Order::sequential, scope);                                  \
     }                                                                                                                  \
     OXSHMEM_TEAM_BARRIER(S##barrier##G, group)                                                                         \
     OXSHMEM_TEAM_BARRIER(S##team_sync##G, group)                                                                       \
@@ -25,14 +25,14 @@
 
 #define OXSHMEM_TEAM_BARRIER(name, group)                                                                              \
     OXSHMEM_HEAD_EXACT() int name(OXSHMEM_TEAM, OXSHMEM_SCOPE) {                                                       \
-        oxshmem::meet(group, OXSHMEM_COLLECTIVE);                                                                      \
+        oxshmem::barrier(group, OXSHMEM_COLLECTIVE);                                                                   \
         return 0;                                                                                                      \
     }
 
 #define OXSHMEM_WORLD_BARRIER(name, group)                                                                             \
     OXSHMEM_HEAD_EXACT() void name(OXSHMEM_CTX, OXSHMEM_SCOPE) {                                                       \
         const shmemx_device_team_t team = shmemx_team_world(ctx);                                                      \
-        oxshmem::meet(group, OXSHMEM_COLLECTIVE);                                                                      \
+        oxshmem::barrier(group, OXSHMEM_COLLECTIVE);                                                                   \
     }
 
 OXSHMEM_FOR_GROUPS(OXSHMEM_ORDERING, )

@@ -43,7 +43,8 @@ OXSHMEM_DEVICE int shmem_addr_accessible(OXSHMEM_CTX, const void *addr, int pe) 
 // reserved range, not its present size, so that it costs no load.
 template <class T> OXSHMEM_DEVICE T *shmem_ptr(OXSHMEM_CTX, T *dest, int pe) {
     const bool symmetric = oxshmem::address(dest) - oxshmem::address(ctx.heap) < ctx.heap_stride;
-    return symmetric && oxshmem::in_team(ctx, pe) ? oxshmem::mapped(ctx, dest, pe) : nullptr;
+    const bool reached = symmetric && oxshmem::in_team(ctx, pe) && oxshmem::is_mapped(ctx, pe);
+    return reached ? oxshmem::mapped(ctx, dest, pe) : nullptr;
 }
 
 template <class T> OXSHMEM_DEVICE T *shmem_team_ptr(OXSHMEM_TEAM, T *dest, int pe) {

@@ -1,7 +1,7 @@
 // The names of puts and gets.
 //
-// A put is made of stores, which the GPU does not wait for, so put_nbi is put. A blocking get also orders later
-// accesses after itself, which get_nbi leaves to the next quiet.
+// A put to a mapped PE is made of stores, which the GPU does not wait for, so there put_nbi is put. A blocking get also
+// orders later accesses after itself, which get_nbi leaves to the next quiet.
 #ifndef OXSHMEM_DEVICE_API_TRANSFERS_H
 #define OXSHMEM_DEVICE_API_TRANSFERS_H
 
@@ -9,26 +9,26 @@
 #include <shmem_device/transfers.h>
 
 // M is the part of the name that follows the verb: "mem", a number of bits, or nothing.
-#define OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, NBI)                                                              \
+#define OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, NBI, finish)                                                      \
     HEAD(As) void S##N##put##M##NBI##G(OXSHMEM_CTX, T *dest, const T *source, OXSHMEM_SIZE nelems, int pe) {           \
-        oxshmem::put(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe);                                 \
+        oxshmem::put(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe, oxshmem::Finish::finish);        \
     }                                                                                                                  \
     HEAD(As) void S##N##put##M##_signal##NBI##G(OXSHMEM_CTX, T *dest, const T *source, OXSHMEM_SIZE nelems,            \
                                                 oxshmem::Signal sig_addr, oxshmem::uint64_t signal, int sig_op,        \
                                                 int pe, OXSHMEM_SCOPE) {                                               \
         oxshmem::put_signal(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, sig_addr, signal, sig_op, pe, \
-                            scope);                                                                                    \
+                            scope, oxshmem::Finish::finish);                                                           \
     }
 
 #define OXSHMEM_CONTIGUOUS(S, G, group, HEAD, N, M, T, As)                                                             \
-    OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, )                                                                     \
-    OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, _nbi)                                                                 \
+    OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, , on_return)                                                          \
+    OXSHMEM_PUTS(S, G, group, HEAD, N, M, T, As, _nbi, after_quiet)                                                    \
     HEAD(As) void S##N##get##M##G(OXSHMEM_CTX, T *dest, const T *source, OXSHMEM_SIZE nelems, int pe, OXSHMEM_SCOPE) { \
-        oxshmem::get(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe);                                 \
+        oxshmem::get(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe, oxshmem::Finish::on_return);     \
         oxshmem::complete_fetch(group, scope);                                                                         \
     }                                                                                                                  \
     HEAD(As) void S##N##get##M##_nbi##G(OXSHMEM_CTX, T *dest, const T *source, OXSHMEM_SIZE nelems, int pe) {          \
-        oxshmem::get(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe);                                 \
+        oxshmem::get(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, pe, oxshmem::Finish::after_quiet);   \
     }
 
 #define OXSHMEM_STRIDED(S, G, group, HEAD, N, M, T, As)                                                                \
@@ -55,10 +55,10 @@
     OXSHMEM_FOR_GROUPS(OXSHMEM_CONTIGUOUS, HEAD, N, , T, As)                                                           \
     OXSHMEM_FOR_GROUPS(OXSHMEM_STRIDED, HEAD, N, , T, As)                                                              \
     HEAD(As) void shmem_##N##p(OXSHMEM_CTX, T *dest, oxshmem::Given<T> value, int pe) {                                \
-        oxshmem::atomic_set(OXSHMEM_CALL, dest, value, pe);                                                            \
+        oxshmem::put_value(OXSHMEM_CALL, dest, value, pe);                                                             \
     }                                                                                                                  \
     HEAD(As) T shmem_##N##g(OXSHMEM_CTX, const T *source, int pe, OXSHMEM_SCOPE) {                                     \
-        return oxshmem::fetched(oxshmem::atomic_fetch(OXSHMEM_CALL, source, pe), scope);                               \
+        return oxshmem::fetched(oxshmem::get_value(OXSHMEM_CALL, source, pe), scope);                                  \
     }
 
 #define OXSHMEM_SIZED_TRANSFERS(bits, As)                                                                              \

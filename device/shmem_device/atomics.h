@@ -32,42 +32,81 @@ template <class T> OXSHMEM_DEVICE T add_narrow(T *target, T operand) {
     }
 }
 
-// Returns the old value.
-template <Update How, class T> OXSHMEM_DEVICE T atomic(Call call, T *dest, T operand, int pe) {
+// A NIC's or a host thread's update is not atomic with a kernel's. So in a job with rings every atomic operation goes
+// through one, even to this PE, and the target's end of the rings applies them all.
+template <class T>
+OXSHMEM_DEVICE T by_agent(Call call, const T *dest, mlx5::Operation what, T operand, T compare, bool fetch, int pe) {
+    using W = Word<sizeof(T)>;
+    return bit_cast<T>(
+        W(remote::atomic(link(call, pe), dest, what, sizeof(T), bit_cast<W>(operand), bit_cast<W>(compare), fetch)));
+}
+
+// Returns the old value, if `fetch`.
+template <Update How, class T> OXSHMEM_DEVICE T atomic(Call call, T *dest, T operand, bool fetch, int pe) {
     using N = Number<T>;
-    N *target = route(call, "dest", reinterpret_cast<N *>(dest), 1, pe);
-    if constexpr (How == Update::add && (same<N, Half> || same<N, BFloat16>)) {
-        return bit_cast<T>(add_narrow(target, bit_cast<N>(operand)));
-    } else if constexpr (How == Update::add && (same<T, float> || same<T, double>)) {
-        return update<How>(target, operand);
+    N *number = reinterpret_cast<N *>(dest);
+    check_target(call, "dest", number, 1, pe);
+    if constexpr (How == Update::add && (same<Accumulator<N>, float> || same<N, double>)) {
+        if (has_rings(call.ctx)) return bit_cast<T>(remote::add_float(link(call, pe), number, bit_cast<N>(operand)));
+        if constexpr (sizeof(N) == 2) return bit_cast<T>(add_narrow(mapped(call.ctx, number, pe), bit_cast<N>(operand)));
+        else return update<How>(mapped(call.ctx, dest, pe), operand);
     } else {
         static_assert(sizeof(T) == 4 || sizeof(T) == 8, "this atomic operation needs a type of 4 or 8 bytes");
+        if (has_rings(call.ctx)) return by_agent(call, dest, mlx5::operation(How), operand, operand, fetch, pe);
         using W = Word<sizeof(T)>;
-        return bit_cast<T>(update<How>(reinterpret_cast<W *>(target), bit_cast<W>(operand)));
+        return bit_cast<T>(update<How>(reinterpret_cast<W *>(mapped(call.ctx, dest, pe)), bit_cast<W>(operand)));
     }
 }
 
 template <class T> OXSHMEM_DEVICE T atomic_compare_swap(Call call, T *dest, T expected, T desired, int pe) {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "compare and swap needs a type of 4 or 8 bytes");
+    check_target(call, "dest", dest, 1, pe);
+    if (has_rings(call.ctx)) return by_agent(call, dest, mlx5::Operation::compare_swap, desired, expected, true, pe);
     using W = Word<sizeof(T)>;
-    auto *target = reinterpret_cast<W *>(route(call, "dest", dest, 1, pe));
+    auto *target = reinterpret_cast<W *>(mapped(call.ctx, dest, pe));
     return bit_cast<T>(compare_swap(target, bit_cast<W>(expected), bit_cast<W>(desired)));
 }
 
+// Reads and writes one element whole, without the agent.
+
+template <class T> OXSHMEM_DEVICE T get_value(Call call, const T *source, int pe) {
+    check_target(call, "source", source, 1, pe);
+    if (is_mapped(call.ctx, pe)) return load_value(mapped(call.ctx, source, pe));
+    return bit_cast<T>(Word<sizeof(T)>(remote::get_word(link(call, pe), source, sizeof(T))));
+}
+
+template <class T>
+OXSHMEM_DEVICE void put_value(Call call, T *dest, T value, int pe, mlx5::Flags flags = mlx5::none) {
+    check_target(call, "dest", dest, 1, pe);
+    if (is_mapped(call.ctx, pe)) store_value(mapped(call.ctx, dest, pe), value);
+    else remote::put_word(link(call, pe), dest, bit_cast<Word<sizeof(T)>>(value), sizeof(T), flags);
+}
+
+// Agents have no words narrower than 32 bits.
+
 template <class T> OXSHMEM_DEVICE T atomic_fetch(Call call, const T *source, int pe) {
-    return load_value(route(call, "source", source, 1, pe));
+    if constexpr (sizeof(T) >= 4) {
+        check_target(call, "source", source, 1, pe);
+        if (has_rings(call.ctx)) return by_agent(call, source, mlx5::Operation::add, T{}, T{}, true, pe);
+    }
+    return get_value(call, source, pe);
 }
 
 template <class T> OXSHMEM_DEVICE void atomic_set(Call call, T *dest, T value, int pe) {
-    store_value(route(call, "dest", dest, 1, pe), value);
+    if constexpr (sizeof(T) >= 4) {
+        if (has_rings(call.ctx)) return void(atomic<Update::swap>(call, dest, value, false, pe));
+    }
+    put_value(call, dest, value, pe);
 }
 
-OXSHMEM_DEVICE void send_signal(Call call, Signal signal, uint64_t value, int operation, int pe) {
+// The standard makes a signal's updates atomic only with those by the same operator, so setting one is a put.
+OXSHMEM_DEVICE void send_signal(Call call, Signal signal, uint64_t value, int operation, int pe,
+                                mlx5::Flags flags = mlx5::none) {
     require(call, operation == SHMEM_SIGNAL_SET || operation == SHMEM_SIGNAL_ADD,
             "sig_op %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", operation);
-    uint64_t *target = route(call, "sig_addr", signal.word, 1, pe);
-    if (operation == SHMEM_SIGNAL_ADD) update<Update::add>(target, value);
-    else store(target, value);
+    check_target(call, "sig_addr", signal.word, 1, pe);
+    if (operation == SHMEM_SIGNAL_ADD) atomic<Update::add>(call, signal.word, value, false, pe);
+    else put_value(call, signal.word, value, pe, flags);
 }
 
 } // namespace oxshmem

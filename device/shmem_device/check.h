@@ -70,7 +70,9 @@ struct Message {
     trap();
 }
 
-OXSHMEM_DEVICE void require(Call call, bool condition, const char *cause, uint64_t a = 0, uint64_t b = 0,
+// This and `spin` take a Call, or a remote::Caller.
+template <class AnyCall>
+OXSHMEM_DEVICE void require(const AnyCall &call, bool condition, const char *cause, uint64_t a = 0, uint64_t b = 0,
                             uint64_t c = 0) {
     if (checking && !condition) fail(call.ctx.error, call.routine, cause, a, b, c);
 }
@@ -116,7 +118,8 @@ OXSHMEM_DEVICE void check_symmetric(Call call, const char *argument, const T *st
 
 // Polls until `done()`. With checks, a wait past the context's time limit fails with `cause`, which takes the limit in
 // milliseconds and then `detail`.
-template <class Done> OXSHMEM_DEVICE void spin(Call call, const char *cause, uint64_t detail, Done done) {
+template <class AnyCall, class Done>
+OXSHMEM_DEVICE void spin(const AnyCall &call, const char *cause, uint64_t detail, Done done) {
     const uint64_t limit = checking ? call.ctx.timeout_ns : 0, start = limit ? nanoseconds() : 0;
     while (!done()) {
         require(call, !limit || nanoseconds() - start < limit, cause, limit / 1000000, detail);

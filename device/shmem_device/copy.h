@@ -47,12 +47,12 @@ struct Split {
 };
 
 // Copies `count` vectors to an aligned `dest`. Reads the aligned vectors that hold the source, in full.
-template <Source From, class Group>
+template <Source From, unsigned Depth, class Group>
 OXSHMEM_DEVICE void copy_vectors(Group group, char *dest, const char *source, size_t count) {
     const unsigned shift = address(source) % 16;
     const char *aligned = source - shift;
     if (shift == 0) {
-        pipeline<copy_depth>(
+        pipeline<Depth>(
             group, count, [=](size_t i) { return fetch<From, Vector>(aligned + 16 * i); },
             [=](size_t i, Vector vector) { write(dest + 16 * i, vector); });
         return;
@@ -60,7 +60,7 @@ OXSHMEM_DEVICE void copy_vectors(Group group, char *dest, const char *source, si
     struct Pair {
         Vector first, second;
     };
-    pipeline<copy_depth>(
+    pipeline<Depth>(
         group, count,
         [=](size_t i) {
             return Pair{fetch<From, Vector>(aligned + 16 * i), fetch<From, Vector>(aligned + 16 * i + 16)};
@@ -85,12 +85,13 @@ OXSHMEM_DEVICE void copy_edges(Group group, char *dest, const char *source, unsi
 }
 
 // Touches no byte outside either range, and does not synchronize the group.
-template <Source From, class Group, class T> OXSHMEM_DEVICE void copy(Group group, T *to, const T *from, size_t count) {
+template <Source From, unsigned Depth = copy_depth, class Group, class T>
+OXSHMEM_DEVICE void copy(Group group, T *to, const T *from, size_t count) {
     char *dest = reinterpret_cast<char *>(to);
     const char *source = reinterpret_cast<const char *>(from);
     const size_t bytes = count * sizeof(T);
     const auto [head, vectors] = Split(dest, source, bytes);
-    if (vectors) copy_vectors<From>(group, dest + head, source + head, vectors);
+    if (vectors) copy_vectors<From, Depth>(group, dest + head, source + head, vectors);
     copy_edges<From, alignof(T)>(group, dest, source, unsigned(bytes - 16 * vectors), head, 16 * vectors);
 }
 

@@ -2,7 +2,7 @@
 #ifndef OXSHMEM_DEVICE_GATHER_H
 #define OXSHMEM_DEVICE_GATHER_H
 
-#include <shmem_device/copy.h>
+#include <shmem_device/gather_across.h>
 #include <shmem_device/packets.h>
 
 namespace oxshmem {
@@ -54,6 +54,12 @@ template <class Group> OXSHMEM_DEVICE void gather_packets(Group group, const Col
 
 template <class Group> OXSHMEM_DEVICE void gather(Group group, const Collective &team, const Gather &plan) {
     if (plan.bytes == 0) return;
+    if (spans_nodes(team)) {
+        if (!in_envoy(group)) return;
+        if (plan.step) return across::alltoall(envoy(group), team, plan.dest, plan.source, plan.bytes);
+        const across::Node senders{plan.first, plan.first + plan.senders};
+        return across::spread(envoy(group), team, plan.dest, plan.source, senders, plan.bytes);
+    }
     if (suits_packets(group, team, plan.bytes)) return gather_packets(group, team, plan);
     enter(group, team);
     OXSHMEM_NO_UNROLL
@@ -96,6 +102,10 @@ OXSHMEM_DEVICE void alltoalls(Group group, const Collective &team, T *dest, cons
     check_symmetric(team, "dest", dest, dest_stride, 1, product(count, team.ctx.n_pes));
     check_symmetric(team, "source", source, source_stride, 1, product(count, team.ctx.n_pes));
     const T *mine = source + team.ctx.my_pe * ptrdiff_t(count) * source_stride;
+    if (spans_nodes(team)) {
+        if (in_envoy(group)) across::alltoalls(envoy(group), team, dest, mine, dest_stride, source_stride, count);
+        return;
+    }
     enter(group, team);
     OXSHMEM_NO_UNROLL
     for (int pe = 0; pe < team.ctx.n_pes; pe++) {
@@ -109,6 +119,10 @@ OXSHMEM_DEVICE void alltoalls(Group group, const Collective &team, T *dest, cons
 template <class Group, class T>
 OXSHMEM_DEVICE void collect(Group group, const Collective &team, T *dest, const T *source, size_t count) {
     check_symmetric(team, "source", source, count);
+    if (spans_nodes(team)) {
+        if (in_envoy(group)) across::collect(envoy(group), team, dest, source, count);
+        return;
+    }
     // Another thread of the group may be the one that learnt that the team's last collective is over.
     group.sync();
     if (group.rank() == 0) store(&team.work->collect_bytes, count * sizeof(T));

@@ -65,6 +65,14 @@ OXSHMEM_OPERATOR(Xor, a ^ b)
 
 #undef OXSHMEM_OPERATOR
 
+// Whose values PE p's result covers: all members', those of 0 to p, or those of 0 to p - 1.
+enum class Fold { all, inclusive, exclusive };
+
+// One step of a fold. Not every operator has an identity to start from.
+template <class Op, class T> OXSHMEM_DEVICE T join(bool first, T sum, T value) {
+    return first ? value : Op::apply(sum, value);
+}
+
 } // namespace oxshmem
 
 #endif

@@ -4,7 +4,12 @@
 //   sync_warp, sync_block                                               barriers, which order memory within the group
 //   load, store, update, compare_swap                                   relaxed atomics at system scope
 //   fence                                                               an Order at a Scope
+//   LaneMask, lane_index, in_company, sync_lanes, shuffle               the lanes that happen to make one call together
+//   count_lanes, last_lane, swap_bytes, is_global
 //   bit_width, half_to_float, float_to_half, nanoseconds, pause, trap
+//
+// `in_company(key, work)` calls `work(lanes)`, where `lanes` are some with the same key, this one included. `work` may
+// wait for other warps.
 //
 // `load` and `store` of a Vector are atomic in each half, not as a whole.
 #ifndef OXSHMEM_DEVICE_PLATFORM_H
@@ -39,6 +44,15 @@ template <class W> struct __attribute__((may_alias)) Untyped {
 };
 template <class W> OXSHMEM_DEVICE W read(const void *from) { return static_cast<const Untyped<W> *>(from)->word; }
 template <class W> OXSHMEM_DEVICE void write(void *to, W word) { static_cast<Untyped<W> *>(to)->word = word; }
+
+// A thread's copy of a few bytes, in as few registers as can be.
+OXSHMEM_DEVICE void copy_small(char *to, const char *from, unsigned bytes) {
+    unsigned at = 0;
+    OXSHMEM_NO_UNROLL
+    for (; (address(to) | address(from)) % 4 == 0 && at + 4 <= bytes; at += 4) write(to + at, read<uint32_t>(from + at));
+    OXSHMEM_NO_UNROLL
+    for (; at < bytes; at++) to[at] = from[at];
+}
 
 // Relaxed atomic accesses to any type of a word's size.
 template <class T> OXSHMEM_DEVICE T load_value(const T *from) {

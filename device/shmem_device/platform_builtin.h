@@ -40,6 +40,13 @@ template <Update How, class W> OXSHMEM_DEVICE W update(W *target, W operand) {
 
 OXSHMEM_DEVICE unsigned bit_width(unsigned value) { return value ? 32 - __builtin_clz(value) : 0; }
 
+OXSHMEM_DEVICE uint32_t swap_bytes(uint32_t value) { return __builtin_bswap32(value); }
+
+using LaneMask = uint64_t;
+
+OXSHMEM_DEVICE unsigned count_lanes(LaneMask lanes) { return __builtin_popcountl(lanes); }
+OXSHMEM_DEVICE unsigned last_lane(LaneMask lanes) { return 63 - __builtin_clzl(lanes); }
+
 #if defined(__aarch64__) && !defined(__HIP__)
 using NativeHalf = __fp16; // g++ 12 has no _Float16 on Arm.
 #else

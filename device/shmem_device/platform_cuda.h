@@ -22,6 +22,23 @@ OXSHMEM_DEVICE unsigned warp_width() { return 32; }
 
 OXSHMEM_DEVICE void sync_warp(unsigned lanes) { __syncwarp(0xffffffffu >> (32 - lanes)); }
 
+using LaneMask = unsigned;
+
+OXSHMEM_DEVICE unsigned lane_index() {
+    unsigned lane;
+    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+template <class Work> OXSHMEM_DEVICE void in_company(uint64_t key, Work work) {
+    work(__match_any_sync(__activemask(), key));
+}
+
+OXSHMEM_DEVICE void sync_lanes(LaneMask lanes) { __syncwarp(lanes); }
+OXSHMEM_DEVICE uint64_t shuffle(LaneMask lanes, uint64_t value, unsigned from) { return __shfl_sync(lanes, value, from); }
+OXSHMEM_DEVICE unsigned count_lanes(LaneMask lanes) { return __popc(lanes); }
+OXSHMEM_DEVICE unsigned last_lane(LaneMask lanes) { return 31 - __clz(lanes); }
+
 // The hardware has one barrier, which orders both kinds of memory at no extra cost.
 OXSHMEM_DEVICE void sync_block(shmemx_memory_t) { __syncthreads(); }
 
@@ -85,6 +102,9 @@ OXSHMEM_DEVICE void fence(Order order, Scope scope) {
 #undef OXSHMEM_FENCE
 
 OXSHMEM_DEVICE unsigned bit_width(unsigned value) { return 32 - __clz(value); }
+
+OXSHMEM_DEVICE uint32_t swap_bytes(uint32_t value) { return __byte_perm(value, 0, 0x0123); }
+OXSHMEM_DEVICE bool is_global(const void *pointer) { return __isGlobal(pointer); }
 
 OXSHMEM_DEVICE float half_to_float(uint16_t bits) {
     float value;

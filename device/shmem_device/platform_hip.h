@@ -38,6 +38,30 @@ OXSHMEM_DEVICE void sync_warp(unsigned) {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
+OXSHMEM_DEVICE unsigned lane_index() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }
+
+OXSHMEM_DEVICE void sync_lanes(LaneMask) { sync_warp(0); }
+
+OXSHMEM_DEVICE uint64_t shuffle(LaneMask, uint64_t value, unsigned from) {
+    const uint32_t low = __builtin_amdgcn_readlane(uint32_t(value), from);
+    return uint64_t(__builtin_amdgcn_readlane(uint32_t(value >> 32), from)) << 32 | low;
+}
+
+// Companies take turns. In step, each would be held in the other's waits, and two waves could then hold up each other.
+template <class Work> OXSHMEM_DEVICE void in_company(uint64_t key, Work work) {
+    for (LaneMask left = __builtin_amdgcn_ballot_w64(true); left;) {
+        const bool mine = key == shuffle(left, key, last_lane(left));
+        const LaneMask lanes = __builtin_amdgcn_ballot_w64(mine);
+        if (mine) work(lanes);
+        left &= ~lanes;
+    }
+}
+
+OXSHMEM_DEVICE bool is_global(const void *pointer) {
+    const auto *flat = (const __attribute__((address_space(0))) void *)pointer;
+    return !__builtin_amdgcn_is_shared(flat) && !__builtin_amdgcn_is_private(flat);
+}
+
 #define OXSHMEM_BARRIER(...)                                                                                           \
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, __VA_ARGS__);                                                             \
     __builtin_amdgcn_s_barrier();                                                                                      \

@@ -8,11 +8,12 @@
 #include <chrono>
 #include <cstdlib>
 #include <deque>
+#include <functional>
 #include <thread>
 #include <vector>
 
 #define OXSHMEM_DEVICE inline
-#define OXSHMEM_COLD inline
+#define OXSHMEM_COLD __attribute__((noinline)) inline
 #define OXSHMEM_UNROLL
 #define OXSHMEM_NO_UNROLL
 
@@ -35,6 +36,7 @@ struct Lane {
     Extent index, extent;
     unsigned block, blocks, warp_width;
     Barrier *warp_barrier, *block_barrier;
+    const void *stack = nullptr; // where the kernel's frames start
 };
 
 inline thread_local Lane lane;
@@ -51,6 +53,7 @@ template <class Kernel> void launch(unsigned blocks, Extent extent, unsigned war
             next.index = {rank % extent.x, rank / extent.x % extent.y, rank / extent.x / extent.y};
             lanes.emplace_back([next, &kernel] {
                 lane = next;
+                lane.stack = __builtin_frame_address(0);
                 kernel();
             });
         }
@@ -68,6 +71,17 @@ inline unsigned warp_width() { return threads::lane.warp_width; }
 
 inline void sync_warp(unsigned) { threads::lane.warp_barrier->wait(); }
 inline void sync_block(shmemx_memory_t) { threads::lane.block_barrier->wait(); }
+
+// Threads never make a call at the same instant, so each is its own company.
+inline unsigned lane_index() { return 0; }
+template <class Work> void in_company(uint64_t, Work work) { work(LaneMask(1)); }
+inline void sync_lanes(LaneMask) {}
+inline uint64_t shuffle(LaneMask, uint64_t value, unsigned) { return value; }
+
+// A lane's stack stands for a GPU's local memory.
+[[gnu::noinline]] inline bool is_global(const void *pointer) {
+    return !std::less<>()(__builtin_frame_address(0), pointer) || !std::less<>()(pointer, threads::lane.stack);
+}
 
 inline void fence(Order order, Scope) {
     if (order == Order::sequential) __atomic_thread_fence(__ATOMIC_SEQ_CST);

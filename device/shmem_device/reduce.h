@@ -8,11 +8,9 @@
 #include <shmem_device/copy.h>
 #include <shmem_device/numbers.h>
 #include <shmem_device/packets.h>
+#include <shmem_device/reduce_across.h>
 
 namespace oxshmem {
-
-// Whose values PE p's result covers: all members', those of 0 to p, or those of 0 to p - 1.
-enum class Fold { all, inclusive, exclusive };
 
 // The elements that one access moves.
 template <class T, size_t Bytes> struct Lanes {
@@ -27,10 +25,7 @@ template <class Op, class T, size_t Bytes> struct Running {
 
     OXSHMEM_DEVICE void take(int pe, const Values &values) {
         OXSHMEM_UNROLL
-        for (unsigned k = 0; k < Values::count; k++) {
-            const auto value = Accumulator<T>(values.lane[k]);
-            lane[k] = pe == 0 ? value : Op::apply(lane[k], value);
-        }
+        for (unsigned k = 0; k < Values::count; k++) lane[k] = join<Op>(pe == 0, lane[k], Accumulator<T>(values.lane[k]));
     }
 
     OXSHMEM_DEVICE Values result() const {
@@ -144,6 +139,10 @@ OXSHMEM_DEVICE void reduce(Group group, const Collective &team, T *dest, const T
     check_symmetric(team, "dest", dest, count);
     check_symmetric(team, "source", source, count);
     if (count == 0) return;
+    if (spans_nodes(team)) {
+        if (in_envoy(group)) across::reduce<Op>(envoy(group), team, dest, source, count, fold);
+        return;
+    }
     if constexpr (8 % sizeof(T) == 0) {
         if (suits_packets(group, team, count * sizeof(T)))
             return fold_packets<Op>(group, team, dest, source, unsigned(count * sizeof(T)), fold);

@@ -2,25 +2,49 @@
 #ifndef OXSHMEM_DEVICE_ROUTE_H
 #define OXSHMEM_DEVICE_ROUTE_H
 
-#include <shmem_device/check.h>
+#include <shmem_device/remote.h>
 
 namespace oxshmem {
 
 OXSHMEM_DEVICE int world_pe(const shmemx_device_ctx_t &ctx, int pe) { return ctx.start + pe * ctx.stride; }
 
-// Where this PE sees the copy that team member `pe` has of the symmetric object at `local`. This is arithmetic on
-// kernel parameters: a table would cost a trip to L2 after every fence.
-template <class T> OXSHMEM_DEVICE T *mapped(const shmemx_device_ctx_t &ctx, T *local, int pe) {
-    const ptrdiff_t distance = ptrdiff_t(world_pe(ctx, pe) - ctx.world_pe) * ptrdiff_t(ctx.heap_stride);
-    return (T *)((const char *)local + distance);
+// Whether some PE of the job is not mapped. This is the same on every PE.
+OXSHMEM_DEVICE bool has_rings([[maybe_unused]] const shmemx_device_ctx_t &ctx) {
+#ifdef OXSHMEM_DEVICE_ONE_NODE
+    return false;
+#else
+    return ctx.network;
+#endif
 }
 
-// The same for a PE and `count` elements that the user named.
-template <class T> OXSHMEM_DEVICE T *route(Call call, const char *argument, T *local, size_t count, int pe) {
-    check_pe(call, pe);
-    check_symmetric(call, argument, local, count);
-    return mapped(call.ctx, local, pe);
+// From this PE's heap to its view of team member `pe`'s. On one node this is arithmetic on kernel parameters: a table
+// would cost a trip to L2 after every fence.
+OXSHMEM_DEVICE ptrdiff_t distance(const shmemx_device_ctx_t &ctx, int pe) {
+    if (has_rings(ctx)) return ctx.peers[world_pe(ctx, pe)].distance;
+    return ptrdiff_t(world_pe(ctx, pe) - ctx.world_pe) * ptrdiff_t(ctx.heap_stride);
 }
+
+OXSHMEM_DEVICE bool is_mapped(const shmemx_device_ctx_t &ctx, int pe) {
+    return !has_rings(ctx) || distance(ctx, pe) != unmapped;
+}
+
+// Where this PE sees the copy that the mapped member `pe` has of the symmetric object at `local`.
+template <class T> OXSHMEM_DEVICE T *mapped(const shmemx_device_ctx_t &ctx, T *local, int pe) {
+    return (T *)((const char *)local + distance(ctx, pe));
+}
+
+// Checks a PE and `count` elements that the user named.
+template <class T> OXSHMEM_DEVICE void check_target(Call call, const char *argument, T *local, size_t count, int pe) {
+    check_pe(call, pe);
+#ifdef OXSHMEM_DEVICE_ONE_NODE
+    require(call, !call.ctx.network, "the job has PEs that are not mapped. Compile without OXSHMEM_DEVICE_ONE_NODE.");
+#endif
+    check_symmetric(call, argument, local, count);
+}
+
+// The way to the context's rings, and to the one for team member `pe`.
+OXSHMEM_DEVICE remote::Caller caller(Call call) { return {*call.ctx.network, call.routine}; }
+OXSHMEM_DEVICE remote::Link link(Call call, int pe) { return {caller(call), world_pe(call.ctx, pe)}; }
 
 } // namespace oxshmem
 

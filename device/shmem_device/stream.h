@@ -1,7 +1,7 @@
 // The bodies of the library's stream kernels: the same algorithms, shared among every thread of a 1-D grid.
 //
 // With `meet`, a collective waits for its peers inside the kernel. Without, it never waits, and the host must put a
-// barrier of the team on the stream before and after it.
+// barrier of the team on the stream before and after it. A team that spans nodes always waits.
 #ifndef OXSHMEM_DEVICE_STREAM_H
 #define OXSHMEM_DEVICE_STREAM_H
 
@@ -44,6 +44,10 @@ OXSHMEM_DEVICE void leave(Grid grid, const Collective &team) {
     meet(Thread(), team, 2);
 }
 
+// One block keeps up with the network.
+OXSHMEM_DEVICE Block envoy(Grid) { return {}; }
+OXSHMEM_DEVICE bool in_envoy(Grid) { return block_index() == 0; }
+
 // Packets are few enough for the first block alone.
 
 OXSHMEM_DEVICE bool suits_packets(Grid grid, const Collective &team, size_t bytes) {
@@ -66,7 +70,7 @@ inline constexpr unsigned max_threads = 512;
 using Team = shmemx_device_team_t;
 
 OXSHMEM_DEVICE void barrier(const Team &team) {
-    if (block_index() == 0) meet(Block(), {team, "barrier on a stream"});
+    if (block_index() == 0) oxshmem::barrier(Block(), {team, "barrier on a stream"});
 }
 
 OXSHMEM_DEVICE void broadcast(const Team &team, void *dest, const void *source, size_t bytes, int root, bool meet) {

@@ -8,19 +8,27 @@
 
 namespace oxshmem {
 
+// Returns whether this thread must `remote::settle` before the source may change.
 template <class Group, class T>
-OXSHMEM_DEVICE void put(Group group, Call call, T *dest, const T *source, size_t count, int pe) {
-    T *target = route(call, "dest", dest, count, pe);
+OXSHMEM_DEVICE bool start_put(Group group, Call call, T *dest, const T *source, size_t count, int pe, Finish finish) {
+    check_target(call, "dest", dest, count, pe);
     group.sync();
-    copy<Source::cached>(group, target, source, count);
+    if (is_mapped(call.ctx, pe)) return copy<Source::cached>(group, mapped(call.ctx, dest, pe), source, count), false;
+    return remote::put(link(call, pe), group, dest, source, count, finish);
+}
+
+template <class Group, class T>
+OXSHMEM_DEVICE void put(Group group, Call call, T *dest, const T *source, size_t count, int pe, Finish finish) {
+    start_put(group, call, dest, source, count, pe, finish);
     group.sync();
 }
 
 template <class Group, class T>
-OXSHMEM_DEVICE void get(Group group, Call call, T *dest, const T *source, size_t count, int pe) {
-    const T *origin = route(call, "source", source, count, pe);
+OXSHMEM_DEVICE void get(Group group, Call call, T *dest, const T *source, size_t count, int pe, Finish finish) {
+    check_target(call, "source", source, count, pe);
     group.sync();
-    copy<Source::fresh>(group, dest, origin, count);
+    if (is_mapped(call.ctx, pe)) copy<Source::fresh>(group, dest, mapped(call.ctx, source, pe), count);
+    else remote::get(link(call, pe), group, dest, source, count, finish);
     group.sync();
 }
 
@@ -28,9 +36,14 @@ template <class Group, class T>
 OXSHMEM_DEVICE void put_strided(Group group, Call call, T *dest, const T *source, ptrdiff_t dest_stride,
                                 ptrdiff_t source_stride, size_t length, size_t count, int pe) {
     check_symmetric(call, "dest", dest, dest_stride, length, count);
-    T *target = route(call, "dest", dest, 0, pe);
+    check_pe(call, pe);
     group.sync();
-    copy_strided<Source::cached>(group, target, source, dest_stride, source_stride, length, count);
+    if (is_mapped(call.ctx, pe))
+        copy_strided<Source::cached>(group, mapped(call.ctx, dest, pe), source, dest_stride, source_stride, length,
+                                     count);
+    else
+        remote::strided(link(call, pe), group, mlx5::rdma_write, dest, source, dest_stride, source_stride, length,
+                        count, Finish::on_return);
     group.sync();
 }
 
@@ -38,20 +51,30 @@ template <class Group, class T>
 OXSHMEM_DEVICE void get_strided(Group group, Call call, T *dest, const T *source, ptrdiff_t dest_stride,
                                 ptrdiff_t source_stride, size_t length, size_t count, int pe) {
     check_symmetric(call, "source", source, source_stride, length, count);
-    const T *origin = route(call, "source", source, 0, pe);
+    check_pe(call, pe);
     group.sync();
-    copy_strided<Source::fresh>(group, dest, origin, dest_stride, source_stride, length, count);
+    if (is_mapped(call.ctx, pe))
+        copy_strided<Source::fresh>(group, dest, mapped(call.ctx, source, pe), dest_stride, source_stride, length,
+                                    count);
+    else
+        remote::strided(link(call, pe), group, mlx5::rdma_read, source, dest, source_stride, dest_stride, length,
+                        count, Finish::on_return);
     group.sync();
 }
 
 template <class Group, class T>
 OXSHMEM_DEVICE void put_signal(Group group, Call call, T *dest, const T *source, size_t count, Signal signal,
-                               uint64_t value, int operation, int pe, Scope scope) {
-    put(group, call, dest, source, count, pe);
+                               uint64_t value, int operation, int pe, Scope scope, Finish finish) {
+    const bool borrowed = start_put(group, call, dest, source, count, pe, Finish::after_quiet);
+    group.sync();
     if (group.rank() == 0) {
-        // Pairs with the acquire that ends a wait. It covers the whole group's stores, through the barrier in `put`.
-        fence(Order::release, scope);
-        send_signal(call, signal, value, operation, pe);
+        // Pairs with the acquire that ends a wait. It covers the whole group's stores, through the barrier.
+        if (is_mapped(call.ctx, pe)) fence(Order::release, scope);
+        send_signal(call, signal, value, operation, pe, mlx5::fenced);
+    }
+    if (finish == Finish::on_return && !is_mapped(call.ctx, pe)) {
+        if (borrowed) remote::settle(link(call, pe));
+        group.sync();
     }
 }
 
@@ -61,9 +84,14 @@ template <class Group> OXSHMEM_DEVICE void complete_fetch(Group group, Scope sco
     group.sync();
 }
 
-// Fences are cumulative, so one thread's fence between two barriers stands for all.
-template <class Group> OXSHMEM_DEVICE void group_fence(Group group, Order order, Scope scope) {
+// Fences are cumulative, so one thread's fence between two barriers stands for all. A sequential one is a quiet.
+template <class Group> OXSHMEM_DEVICE void group_fence(Group group, Call call, Order order, Scope scope) {
     group.sync();
+    if (has_rings(call.ctx)) {
+        if (order == Order::sequential) remote::drain(caller(call), group);
+        else remote::separate(caller(call), group);
+        group.sync();
+    }
     if (group.rank() == 0) fence(order, scope);
     group.sync();
 }

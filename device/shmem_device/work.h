@@ -13,12 +13,21 @@ inline constexpr int max_team_pes = 1024;
 struct Work {
     uint32_t packet_rounds;                     // since the inboxes were last cleared
     uint32_t blocks_done;                       // in the grid collective now running
+    uint32_t node_meetings, leader_meetings;    // held by a team that spans nodes (levels.h)
+    uint32_t exchanges;                         // and the rounds of its reductions
     alignas(128) uint64_t collect_bytes;        // this PE's share of the collect now running
     alignas(4096) uint32_t heard[max_team_pes]; // [p]: the meetings that PE p has come to; written by p
     uint32_t held[max_team_pes]; // [p]: the meetings held with p; one each, so that threads share no counter
     char host[20 << 10];         // for stream memory operations
     Vector inboxes[2][7 << 10];  // for odd and even rounds, each divided among the senders
 };
+
+template <class AnyCall, class Done> OXSHMEM_DEVICE void await_member(const AnyCall &call, int pe, Done done) {
+    spin(call,
+         "gave up after %u ms (OXSHMEM_TIMEOUT) of waiting for the team's PE %d. Every member must make the same "
+         "call, from kernels that run at the same time.",
+         pe, done);
+}
 
 // A collective in progress.
 struct Collective : Call {
@@ -28,12 +37,7 @@ struct Collective : Call {
     OXSHMEM_DEVICE Collective(const shmemx_device_team_t &team, const char *name, Scope at = SHMEMX_SCOPE_SYSTEM)
         : Call{team.ctx, name}, work(reinterpret_cast<Work *>(team.work)), scope(at) {}
 
-    template <class Done> OXSHMEM_DEVICE void await(int pe, Done done) const {
-        spin(*this,
-             "gave up after %u ms (OXSHMEM_TIMEOUT) of waiting for the team's PE %d. Every member must make the same "
-             "call, from kernels that run at the same time.",
-             pe, done);
-    }
+    template <class Done> OXSHMEM_DEVICE void await(int pe, Done done) const { await_member(*this, pe, done); }
 };
 
 // One meeting, as seen by one thread, which deals with the members whose numbers match its rank in the group.

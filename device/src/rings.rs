@@ -19,6 +19,7 @@ pub const COMPLETION_WORD: usize = 60;
 /// The requests that kernels make, by the values of `MLX5_OPCODE_*`.
 #[allow(missing_docs, reason = "mlx5dv.h has the same names")]
 pub mod opcode {
+    pub const NOP: u8 = 0x00;
     pub const RDMA_WRITE: u8 = 0x08;
     pub const RDMA_READ: u8 = 0x10;
     pub const ATOMIC_CS: u8 = 0x11;
@@ -45,7 +46,7 @@ pub fn completion_word(index: u16, outcome: Outcome) -> u32 {
     u32::from_ne_bytes([high, low, 0, (outcome as u8) << 4])
 }
 
-/// `shmemx_device_peer`: where one PE is.
+/// `oxshmem_device_peer`: where one PE is.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Peer {
@@ -77,7 +78,7 @@ impl Peer {
     }
 }
 
-/// `shmemx_device_network`: the rings of one context.
+/// `oxshmem_device_network`: the rings of one context.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Network {

@@ -3,11 +3,9 @@
 //     oshrun -np PES on_gpu [EFFORT [FILTER]]      oshrun -np 2 on_gpu misuse NUMBER
 #include "../examples/runtime.h"
 
-#include <shmem.h>
-#include <shmemx.h>
-
 #include <string>
 
+#include "library.h"
 #include "suite.h"
 
 namespace {
@@ -38,21 +36,16 @@ struct Gpu {
     }
 };
 
-shmemx_device_team_t strided_team(int start, int stride, int size) {
-    shmem_team_t team;
-    shmemx_device_team_t record{};
-    if (size > 0 && shmem_team_split_strided(SHMEM_TEAM_WORLD, start, stride, size, nullptr, 0, &team) != 0)
-        std::exit(1);
-    if (size > 0 && team != SHMEM_TEAM_INVALID) shmemx_device_team(team, &record);
-    return record;
-}
-
 // The byte at `offset` of the long transfer, which repeats at no power of two.
 __device__ char long_pattern(size_t offset) { return char(offset % 251 + 1); }
 
 __global__ void long_transfer(shmemx_device_ctx_t ctx, char *memory, size_t bytes, int step, Report *report) {
     // The routine under test is the one that takes the whole length in a single call.
-    if (step == 1) return oxshmem::stream::copy(shmem_ptr(ctx, memory + 1, 1), memory, bytes);
+    if (step == 1) {
+        if (char *mapped = shmem_ptr(ctx, memory + 1, 1)) oxshmem::stream::copy(mapped, memory, bytes);
+        else if (blockIdx.x == 0) shmemx_putmem_block(ctx, memory + 1, memory, bytes, 1);
+        return;
+    }
     for (size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x; i < bytes; i += size_t(gridDim.x) * blockDim.x) {
         if (step == 0) memory[i] = long_pattern(i);
         else if (memory[i + 1] != long_pattern(i)) record_failure(report, __LINE__, long(i));
@@ -81,13 +74,7 @@ int a_transfer_past_4_gib_is_whole(Gpu &gpu, const Env &env) {
 
 int main(int argc, char **argv) {
     shmem_init();
-    const int me = shmem_my_pe(), n_pes = shmem_n_pes();
-    Env env{};
-    env.arena = allocated<char>(shmemx_gpu_malloc(arena_bytes));
-    shmemx_device_team(SHMEM_TEAM_WORLD, &env.world);
-    const shmemx_device_team_t halves[] = {strided_team(0, 2, (n_pes + 1) / 2), strided_team(1, 2, n_pes / 2)};
-    env.alternate = halves[me % 2];
-    for (auto &team : env.spares) team = strided_team(0, 1, n_pes);
+    Env env = library_env();
 
     Gpu gpu;
     int device;
@@ -103,7 +90,7 @@ int main(int argc, char **argv) {
     std::memcpy(mine, &properties.uuid, sizeof mine);
     shmem_uchar_and_reduce(SHMEM_TEAM_WORLD, common, mine, sizeof mine);
     shmem_uchar_or_reduce(SHMEM_TEAM_WORLD, any, mine, sizeof mine);
-    env.one_gpu = std::memcmp(common, any, sizeof mine) == 0;
+    env.one_gpu = !env.node_starts && std::memcmp(common, any, sizeof mine) == 0;
 
     int failed = 0;
     if (argc == 3 && argv[1] == std::string("misuse")) {
@@ -120,7 +107,7 @@ int main(int argc, char **argv) {
                 failed += run_suite(gpu, env, shape, filter);
                 env.effort = 16;
             }
-            if (n_pes == 2 && !*filter) failed += a_transfer_past_4_gib_is_whole(gpu, env);
+            if (shmem_n_pes() == 2 && !*filter) failed += a_transfer_past_4_gib_is_whole(gpu, env);
         }
     }
     shmem_finalize();

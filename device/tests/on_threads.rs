@@ -1,27 +1,40 @@
 //! Builds the test kernels as plain C++ and runs them with CPU threads as lanes.
 
+use std::fmt::Display;
 use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 
-use oxshmem_device::{Context, ErrorRecord, Team};
+use oxshmem_device::{Chunk, Context, ErrorRecord, Network, Peer, Queue, Team};
 use oxshmem_sys::skip;
 
-/// `on_threads.cpp`, built with checks, and with a trap on undefined behaviour such as a misaligned access.
-static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("device-on-threads");
+/// Builds `tests/NAME.cpp` with checks, and with a trap on undefined behaviour such as a misaligned access.
+fn build(name: &str) -> Option<PathBuf> {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("device-{name}"));
     let status = Command::new("c++")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-DOXSHMEM_DEVICE_CHECK", "-I."])
         .args(["-fsanitize=alignment,shift-exponent,integer-divide-by-zero", "-fsanitize-undefined-trap-on-error"])
-        .args(["tests/on_threads.cpp", "-o"])
+        .args([&format!("tests/{name}.cpp"), "-o"])
         .arg(&program)
         .status()
         .ok()?;
-    assert!(status.success(), "on_threads.cpp does not compile");
+    assert!(status.success(), "{name}.cpp does not compile");
     Some(program)
-});
+}
+
+static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| build("on_threads"));
+
+/// Whether rdma-core's header is installed. If not, says that the test is skipped.
+fn has_mlx5dv() -> bool {
+    let found = Command::new("c++").args(["-E", "-xc++", "-include", "infiniband/mlx5dv.h", "/dev/null"]).output();
+    let found = found.is_ok_and(|output| output.status.success());
+    if !found {
+        skip("mlx5dv.h (Debian: libibverbs-dev)");
+    }
+    found
+}
 
 /// Runs the program, or says that the test is skipped.
 fn run(arguments: &str) -> Option<(Output, String)> {
@@ -34,7 +47,7 @@ fn run(arguments: &str) -> Option<(Output, String)> {
     Some((output, text))
 }
 
-fn suite(pes: u32, [x, y, z]: [u32; 3], warp: u32, effort: u32) {
+fn suite(pes: impl Display, [x, y, z]: [u32; 3], warp: u32, effort: u32) {
     let Some((output, text)) = run(&format!("{pes} {x} {y} {z} {warp} {effort}")) else { return };
     assert!(output.status.success() && text.contains("tests ran"), "{}\n{text}", output.status);
 }
@@ -65,6 +78,35 @@ fn a_block_with_fewer_threads_than_pes_works() {
 }
 
 #[test]
+fn requests_have_the_known_bytes_and_those_of_rdma_core() {
+    let Some(program) = has_mlx5dv().then(|| build("encoder")).flatten() else { return };
+    let output = Command::new("timeout").arg("60").arg(program).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
+
+#[test]
+fn unequal_nodes_work_through_model_nics() {
+    if has_mlx5dv() {
+        suite("2+1+3", [3, 1, 1], 32, 4);
+    }
+}
+
+#[test]
+fn pes_that_map_nobody_work_through_model_nics() {
+    if has_mlx5dv() {
+        suite("1+1", [5, 1, 1], 4, 32);
+    }
+}
+
+#[test]
+fn a_failed_request_ends_the_kernel_that_waits_for_it() {
+    let refused =
+        "shmem_long_g: a request to PE 1 failed: the address is not in the target's GPU heap (mlx5 syndrome 0x13)";
+    let Some((output, text)) = has_mlx5dv().then(|| run("misuse 12 1+1")).flatten() else { return };
+    assert_eq!((output.status.code(), &*text), (Some(3), refused));
+}
+
+#[test]
 fn checks_name_the_routine_and_the_cause() {
     let expected = [
         ("shmem_long_p", "PE 2 is out of range: the team has PEs 0 to 1"),
@@ -92,10 +134,10 @@ fn checks_name_the_routine_and_the_cause() {
 #[test]
 fn rust_and_the_header_agree_on_every_record() {
     macro_rules! offsets {
-        ($($field:ident)*) => { [$((stringify!($field), offset_of!(Context, $field))),*] };
+        ($record:ty: $($field:ident)*) => { &[$((stringify!($field), offset_of!($record, $field))),*][..] };
     }
-    let context =
-        offsets!(heap heap_stride heap_size error world_work timeout_ns world_pe world_size my_pe n_pes start stride);
+    let context = offsets!(Context: heap heap_stride heap_size error world_work timeout_ns world_pe world_size my_pe
+        n_pes start stride peers network);
     let rest = [
         ("work", offset_of!(Team, work)),
         ("collect_bytes", oxshmem_device::WORK_COLLECT_BYTES),
@@ -107,6 +149,23 @@ fn rust_and_the_header_agree_on_every_record() {
         ("max_team_pes", oxshmem_device::MAX_TEAM_PES),
         ("max_threads", oxshmem_device::launch_shape(usize::MAX, 1).1 as usize),
     ];
+    let rings = [
+        offsets!(Network: queues chunks world heap heap_stride error timeout_ns n_queues global_key inline_bytes
+            big_endian_replies),
+        offsets!(Queue: ring record doorbell completions landing claims depth number n_completions landing_key
+            landing_bytes),
+        offsets!(Peer: distance node_first node_last),
+        offsets!(Chunk: end rkeys lkey),
+        &[
+            ("syndrome", oxshmem_device::COMPLETION_SYNDROME),
+            ("word", oxshmem_device::COMPLETION_WORD),
+            ("queue_bytes", size_of::<Queue>()),
+            ("chunk_bytes", size_of::<Chunk>()),
+            ("unmapped", Peer::UNMAPPED as usize),
+            ("max_inline", oxshmem_device::MAX_INLINE_BYTES),
+        ],
+    ];
     let Some((_, text)) = run("layout") else { return };
-    assert_eq!(text, context.iter().chain(&rest).map(|(name, value)| format!("{name} {value}\n")).collect::<String>());
+    let all = [context, &rest, &rings.concat()].concat();
+    assert_eq!(text, all.iter().map(|(name, value)| format!("{name} {value}\n")).collect::<String>());
 }

@@ -3,6 +3,7 @@
 #include "collectives.h"
 #include "litmus.h"
 #include "misuse.h"
+#include "rings.h"
 #include "stream.h"
 #include "transfers.h"
 
@@ -23,6 +24,11 @@
     BY_A_THREAD(X, atomics_return_the_old_value_with_its_sign_and_spare_the_neighbours)                                \
     BY_A_BLOCK(X, no_update_is_lost_when_every_thread_of_every_pe_hits_one_word)                                       \
     BY_A_THREAD(X, a_lock_made_of_compare_swap_guards_gets_and_puts)                                                   \
+    X(every_thread_can_flood_every_pe_with_mixed_requests, block, 3, 1)                                                \
+    BY_A_THREAD(X, long_transfers_work_from_and_to_local_memory)                                                       \
+    BY_EACH(X, a_blocking_put_is_finished_with_its_source)                                                             \
+    BY_A_THREAD(X, fence_orders_an_atomic_before_a_put)                                                                \
+    BY_A_THREAD(X, a_teams_barrier_completes_the_default_contexts_atomics)                                             \
     BY_A_THREAD(X, comparisons_respect_the_sign_of_the_type)                                                           \
     BY_A_THREAD(X, waits_on_empty_or_masked_sets_return_at_once)                                                       \
     BY_A_THREAD(X, waits_on_sets_find_each_variable_that_is_ready)                                                     \

@@ -88,9 +88,14 @@ OXSHMEM_DEVICE void fold_rounds(const Env &env, C crew, Reduce reduce, Value val
         if (crew.rank == 0) *before = *after = guard;
         reduce(team, dest, source, count);
         crew.each(count, [&](size_t i) {
-            Wide wide = {};
-            for (int pe = 0; pe < covered(team); pe++)
-                wide = pe ? combine(wide, Wide(input(pe, i))) : Wide(input(pe, i));
+            // Each node's members first, and then the nodes.
+            Wide wide = {}, node = {};
+            for (int pe = 0, first = 0; pe < covered(team); pe++) {
+                node = pe > first ? combine(node, Wide(input(pe, i))) : Wide(input(pe, i));
+                const int world = team.ctx.start + pe * team.ctx.stride;
+                if (pe + 1 < covered(team) && env.on_one_node(world, world + team.ctx.stride)) continue;
+                wide = first ? combine(wide, node) : node, first = pe + 1;
+            }
             const T expected = T(wide);
             for (size_t k = 0; k < sizeof(T); k++)
                 EXPECT(((const char *)(dest + i))[k] == ((const char *)&expected)[k], round);
@@ -157,7 +162,8 @@ TEST(counters_wrap_without_harm) {
     auto *work = reinterpret_cast<oxshmem::Work *>(team.work);
     crew.each(env.n_pes(), [&](size_t pe) { work->held[pe] = work->heard[pe] = 0xfffffffd; });
     if (crew.rank == 0) work->packet_rounds = oxshmem::last_packet_round - 3;
-    crew.each(2 * 64, [&](size_t i) {
+    if (crew.rank == 0) work->node_meetings = work->leader_meetings = 0xfffffffd;
+    crew.each(env.node_starts ? 0 : 2 * 64, [&](size_t i) {
         const uint64_t stale = (2 - i / 64) << 32 | 0x54545454;
         work->inboxes[i / 64][i % 64] = {stale, stale};
     });
@@ -165,7 +171,7 @@ TEST(counters_wrap_without_harm) {
     barrier_rounds(env, crew, team, 6);
     for (int round = 0; round < 8; round++)
         gather_round(env, crew, team, env.arena + (1 << 20), round, round < 3 ? 1 : 100 / env.n_pes() + 1);
-    EXPECT(work->packet_rounds == 5, work->packet_rounds);
+    EXPECT(env.node_starts ? work->node_meetings == 19 : work->packet_rounds == 5, work->packet_rounds);
 }
 
 } // namespace tests

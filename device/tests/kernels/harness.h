@@ -39,7 +39,8 @@ struct Env {
     char *arena;                              // symmetric, and zero when a test starts
     Report *report;
     unsigned threads, warp_width;
-    bool one_gpu; // whether all PEs share one
+    uint64_t node_starts; // a bit for each PE but 0 that does not map the one before it
+    bool one_gpu; // whether all PEs share one, and map each other
     int step;     // which launch of a test this is; the host holds a barrier between them
     int effort;   // scales the number of cases: 1 where each step is slow, up to 256
 
@@ -48,6 +49,8 @@ struct Env {
     OXSHMEM_DEVICE int n_pes() const { return world.ctx.n_pes; }
     OXSHMEM_DEVICE int next() const { return (me() + 1) % n_pes(); }
     OXSHMEM_DEVICE int previous() const { return (me() + n_pes() - 1) % n_pes(); }
+
+    OXSHMEM_DEVICE bool on_one_node(int a, int b) const { return !(node_starts & (((2ul << a) - 1) ^ ((2ul << b) - 1))); }
 };
 
 OXSHMEM_COLD void record_failure(Report *report, unsigned line, long detail) {
@@ -91,6 +94,12 @@ template <Form F> struct Crew {
         else if constexpr (C::form == tests::Form::warp) shmemx_##name##_warp(__VA_ARGS__);                            \
         else shmemx_##name##_block(__VA_ARGS__);                                                                       \
     } while (0)
+
+// An ordinary store, where there can be one.
+OXSHMEM_DEVICE void store_to_next(const Env &env, int *dest, int value) {
+    if (env.on_one_node(env.me(), env.next())) *shmem_ptr(env.world.ctx, dest, env.next()) = value;
+    else shmem_int_p(env.world.ctx, dest, value, env.next());
+}
 
 #define TEST(name) template <class C> OXSHMEM_DEVICE void name(const Env &env, [[maybe_unused]] C crew)
 

@@ -68,7 +68,7 @@ TEST(a_barrier_orders_ordinary_accesses_at_its_scope) {
     for (int round = 1; round <= 4 + 2 * env.effort; round++) {
         const bool narrow = round % 4 == 0 && env.one_gpu;
         const auto scope = round % 2 ? SHMEMX_SCOPE_BLOCK : narrow ? SHMEMX_SCOPE_DEVICE : SHMEMX_SCOPE_SYSTEM;
-        *shmem_ptr(ctx, data, env.next()) = round;
+        store_to_next(env, data, round);
         CALL(barrier_all, ctx, scope);
         if (round % 2 == 0) EXPECT(plain_load(data) == round, round);
         else if (plain_load(data) != round) observe(env);

@@ -21,6 +21,10 @@ TEST(misuse) {
     case 9: return void(shmemx_long_sum_reduce_block(env.world, symmetric, &local, 1));
     case 10: return shmem_long_wait_until(ctx, symmetric, SHMEM_CMP_EQ, 1);
     case 11: return shmemx_barrier_all_block(ctx);
+    // These are for a job of two nodes. The first is a mistake only if PE 1 refuses it, and the others go unchecked.
+    case 12: return void(shmem_long_g(ctx, symmetric, 1));
+    case 13: return void(shmem_long_g(ctx, (long *)(ctx.heap + ctx.heap_stride) - 1, 1));
+    case 14: return shmem_long_p(ctx, &local, 1, 1);
     }
 }
 

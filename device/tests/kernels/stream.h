@@ -28,7 +28,7 @@ TEST(grids_run_every_collective_whether_or_not_they_may_wait) {
         case 4: return stream::collect(env.world, dest, source, collected(me) * sizeof(int), meet);
         case 5: return stream::reduce<oxshmem::Sum>(env.world, dest, source, count, meet);
         case 6: return stream::scan(env.world, dest, source, count, round % 4 < 2, meet);
-        case 7: return stream::copy(shmem_ptr(env.world.ctx, dest, env.next()), source, bytes);
+        case 7: return stream::copy(shmem_ptr(env.world.ctx, dest, env.node_starts ? me : env.next()), source, bytes);
         default:
             if (meet) stream::barrier(env.world);
             return stream::copy_strided(dest, source, 3, 2, 2, count / 2);
@@ -60,7 +60,7 @@ TEST(grids_run_every_collective_whether_or_not_they_may_wait) {
             return -1;
         case 5: return i < count ? sum(n, i) : -1;
         case 6: return i < count ? sum(me + (round % 4 < 2), i) : -1;
-        case 7: return i < count ? input(env.previous(), i) : -1;
+        case 7: return i < count ? input(env.node_starts ? me : env.previous(), i) : -1;
         default: return i % 3 < 2 && i / 3 < count / 2 ? input(me, i / 3 * 2 + i % 3) : -1;
         }
     };

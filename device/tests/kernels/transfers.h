@@ -3,19 +3,44 @@
 
 namespace tests {
 
+// The next PE's copy of `count` elements, for a test to fill and to check. If it is not mapped, a copy stands in.
+template <class T> struct Neighbours {
+    const Env &env;
+    T *symmetric, *view;
+
+    OXSHMEM_DEVICE Neighbours(const Env &of, T *at) : env(of), symmetric(at) {
+        view = mapped() ? shmem_ptr(env.world.ctx, at, env.next()) : env.at<T>(3 << 20);
+    }
+
+    OXSHMEM_DEVICE bool mapped() const { return env.on_one_node(env.me(), env.next()); }
+    OXSHMEM_DEVICE T &operator[](size_t i) const { return view[i]; }
+
+    template <class C> OXSHMEM_DEVICE void send(C, size_t count) const {
+        if (mapped()) return;
+        CALL(putmem, env.world.ctx, symmetric, view, count * sizeof(T), env.next());
+        CALL(quiet, env.world.ctx);
+    }
+
+    template <class C> OXSHMEM_DEVICE void fetch(C, size_t count) const {
+        if (!mapped()) CALL(getmem, env.world.ctx, view, symmetric, count * sizeof(T), env.next());
+    }
+};
+
 // Every pair of alignments in 256 rounds. The PE checks its neighbour's memory itself, so no barrier is needed.
 TEST(copies_move_the_bytes_named_and_no_others) {
     const auto &ctx = env.world.ctx;
     char *source = env.at<char>(0), *dest = env.at<char>(1 << 20), *back = env.at<char>(2 << 20);
-    char *remote = shmem_ptr(ctx, dest, env.next());
+    const Neighbours<char> remote(env, dest);
     for (int round = 0; round < 8 + env.effort; round++) {
         const unsigned pair = round * 77 % 256, from = pair % 16, to = 16 + pair / 16 + round % 7 * 16;
         const size_t bytes = round == 0 ? 0 : some_size(round, C::form == Form::block ? 70000 : 4500);
         const size_t span = to + bytes + 32;
         crew.each(span, [&](size_t i) { source[i] = pattern(round, env.me(), i), remote[i] = back[i] = guard; });
+        remote.send(crew, span);
         CALL(putmem, ctx, dest + to, source + from, bytes, env.next());
         CALL(quiet, ctx);
         CALL(getmem, ctx, back + from, dest + to, bytes, env.next());
+        remote.fetch(crew, span);
         crew.each(span, [&](size_t i) {
             EXPECT(remote[i] == (i - to < bytes ? pattern(round, env.me(), i - to + from) : guard), round);
             EXPECT(back[i] == (i - from < bytes ? pattern(round, env.me(), i) : guard), round);
@@ -90,17 +115,19 @@ TEST(typed_transfers_reach_the_pe_that_the_context_names) {
 TEST(strided_transfers_leave_the_gaps_alone) {
     const auto &ctx = env.world.ctx;
     int *source = env.at<int>(0), *dest = env.at<int>(1 << 20), *back = env.at<int>(2 << 20);
-    int *remote = shmem_ptr(ctx, dest, env.next());
+    const Neighbours<int> remote(env, dest);
     for (int round = 0; round < 6; round++) {
         // Single elements, runs that the group shares out, and runs that it copies one by one.
         const size_t length = round < 2 ? 1 : round < 4 ? 3 : 4 * crew.size + 1, count = round < 4 ? 70 : 3;
         const size_t sst = length + round % 2, dst = length + 2, span = dst * count;
         crew.each(span, [&](size_t i) { source[i] = int(i) + 1, remote[i] = back[i] = -1; });
+        remote.send(crew, span);
         if (length == 1) CALL(int_iput, ctx, dest, source, dst, sst, count, env.next());
         else CALL(int_ibput, ctx, dest, source, dst, sst, length, count, env.next());
         CALL(quiet, ctx);
         if (length == 1) CALL(iget32, ctx, back, dest, sst, dst, count, env.next());
         else CALL(ibget, ctx, back, dest, sst, dst, length, count, env.next());
+        remote.fetch(crew, span);
         crew.each(span, [&](size_t i) {
             EXPECT(remote[i] == (i % dst < length ? int(i / dst * sst + i % dst) + 1 : -1), round);
             EXPECT(back[i] == (i % sst < length && i / sst < count ? int(i) + 1 : -1), round);
@@ -152,12 +179,12 @@ TEST(queries_answer_for_any_pe_and_address) {
         const bool exists = pe >= 0 && pe < env.n_pes(), member = exists && pe % 2 == env.me() % 2;
         EXPECT(shmem_team_translate_pe(env.world, pe, half) == (member ? pe / 2 : -1), pe);
         EXPECT(shmem_pe_accessible(ctx, pe) == exists && shmem_addr_accessible(ctx, symmetric, pe) == exists, pe);
-        EXPECT((shmem_ptr(ctx, symmetric, pe) != nullptr) == exists, pe);
+        EXPECT((shmem_ptr(ctx, symmetric, pe) != nullptr) == (exists && env.on_one_node(env.me(), pe)), pe);
         EXPECT(!shmem_addr_accessible(ctx, &local, pe) && !shmem_ptr(ctx, &local, pe), pe);
         if (member) EXPECT(shmem_team_ptr(half, symmetric, pe / 2) == shmem_ptr(ctx, symmetric, pe), pe);
     }
     EXPECT(shmem_ptr(ctx, symmetric, env.me()) == symmetric, 0);
-    *shmem_ptr(ctx, symmetric, env.next()) = env.me() + 1;
+    store_to_next(env, symmetric, env.me() + 1);
     shmem_barrier_all(ctx);
     EXPECT(*symmetric == env.previous() + 1, *symmetric);
 }

@@ -1,0 +1,174 @@
+// Posting requests to a send ring, and waiting for their completion.
+//
+// The lanes of a warp that come to one ring together reserve their slots with one atomic, and fill them side by side.
+// Then their last lane waits for the warps that reserved earlier, and rings the doorbell once.
+#ifndef OXSHMEM_DEVICE_QUEUE_H
+#define OXSHMEM_DEVICE_QUEUE_H
+
+#include <shmem_device/check.h>
+#include <shmem_device/requests.h>
+#include <shmem_device/rings.h>
+
+namespace oxshmem::remote {
+
+using Network = oxshmem_device_network;
+
+// A call in progress, like Call. It does not refer to the kernel's context: if a function that is not inlined could
+// see that, every kernel would start by copying it to the stack.
+struct Caller {
+    const Network &ctx;
+    const char *routine;
+};
+
+// The lanes that `in_company` has brought together. The last of them leads.
+struct Company {
+    LaneMask lanes;
+
+    OXSHMEM_DEVICE unsigned rank() const { return count_lanes(lanes & ((LaneMask(1) << lane_index()) - 1)); }
+    OXSHMEM_DEVICE unsigned size() const { return count_lanes(lanes); }
+    OXSHMEM_DEVICE bool leads() const { return lanes >> lane_index() == 1; }
+    OXSHMEM_DEVICE void sync() const { sync_lanes(lanes); }
+    OXSHMEM_DEVICE uint64_t from_leader(uint64_t value) const { return shuffle(lanes, value, last_lane(lanes)); }
+};
+
+OXSHMEM_DEVICE Vector *segment(const Queue &queue, uint64_t index, unsigned k) {
+    return queue.ring[(uint32_t(index) + k / 4) & (queue.depth - 1)].segments + k % 4;
+}
+
+OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
+    switch (syndrome) {
+    case 0x04: return "the local buffer is out of the network's reach";
+    case 0x05: return "an earlier one had failed";
+    case 0x12: return "the target does not support it";
+    case 0x13: return "the address is not in the target's GPU heap";
+    case 0x15: return "the target does not answer. It may have died, or the link may be down";
+    default: return "the network refused it";
+    }
+}
+
+[[noreturn]] OXSHMEM_COLD void fail_request(const Caller &caller, const Queue &queue, const Completion &completion) {
+    // Pairs with the consumer's release of the completion's last word.
+    fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
+    const unsigned syndrome = load(&completion.syndrome);
+    const Vector target = load(segment(queue, mlx5::Outcome{load(&completion.word)}.index(), 1));
+    // Either each PE has a ring of its own, or a request's key is the PE's number.
+    const uint64_t pe = caller.ctx.chunks->rkeys ? &queue - caller.ctx.queues : swap_bytes(uint32_t(target.high));
+    fail(caller.ctx.error, caller.routine, "a request to PE %u failed: %s (mlx5 syndrome %x)", pe,
+         address(explain(syndrome)), syndrome);
+}
+
+// The last ticket that the completions show, or `known` if they show none past it.
+OXSHMEM_DEVICE uint64_t poll(const Caller &caller, const Queue &queue, uint64_t known) {
+    uint32_t furthest = 0;
+    OXSHMEM_NO_UNROLL
+    for (unsigned k = 0; k < queue.n_completions; k++) {
+        const mlx5::Outcome outcome{load(&queue.completions[k].word)};
+        if (outcome.failed()) fail_request(caller, queue, queue.completions[k]);
+        // No more than a ring's worth is ever outstanding, so an index further on than that is an old one.
+        const uint32_t ahead = (outcome.index() + 1 - uint32_t(known)) & 0xffff;
+        if (outcome.done() && ahead <= queue.depth && ahead > furthest) furthest = ahead;
+    }
+    return known + furthest;
+}
+
+// Waits for every request up to `ticket`, and acquires what they fetched.
+OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
+    spin(caller, "gave up after %u ms (OXSHMEM_TIMEOUT) of waiting for requests to other nodes to complete", 0, [&] {
+        const uint64_t known = load(&queue.completed);
+        if (known >= ticket) return true;
+        // Completions may be across the bus, so warps far back in the line for a full ring leave them alone.
+        if (load(&queue.newest) < ticket) return false;
+        const uint64_t seen = poll(caller, queue, known);
+        if (seen == known) return false;
+        // The first pairs with the consumer's release of the completion; the second passes that on to the fence below.
+        fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
+        fence(Order::release, SHMEMX_SCOPE_DEVICE);
+        return compare_swap(&queue.completed, known, seen) == known && seen >= ticket;
+    });
+    fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
+}
+
+// Reserves `slots` for every lane, and returns this lane's first once the consumer has finished with it.
+OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, Company company, unsigned slots) {
+    uint64_t first = 0;
+    if (company.leads()) {
+        first = update<Update::add>(&queue.reserved, uint64_t(company.size() * slots));
+        const uint64_t end = first + company.size() * slots;
+        if (end > queue.depth) await(caller, queue, end - queue.depth);
+    }
+    company.sync();
+    return company.from_leader(first) + company.rank() * slots;
+}
+
+// Hands the slots from `first` to the end of `last`, the request at `index`, to the consumer.
+OXSHMEM_DEVICE void publish(Queue &queue, uint64_t first, uint64_t index, const mlx5::Request &last) {
+    // Pairs with the consumer's read of the record. It covers the requests and the memory that they name.
+    fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+    const uint64_t end = index + last.slots();
+    const uint32_t opcode = last.opcode & 0xff;
+    uint32_t *record = queue.record + 1;
+    uint64_t *doorbell = queue.doorbell;
+    // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
+    while (load(&queue.published) != first) pause();
+    // Pairs with the release below in the warp before, so that the record never goes back.
+    fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+    store(record, mlx5::record(end));
+    if (doorbell) {
+        // The NIC reads the record when the doorbell rings.
+        fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+        store(doorbell, last.segments[0].low);
+    }
+    store(&queue.newest, index + 1);
+    if (opcode >= mlx5::atomic_cs) store(&queue.newest_atomic, index + 1);
+    if (opcode == mlx5::nop) store(&queue.newest_nop, index + 1);
+    fence(Order::release, SHMEMX_SCOPE_DEVICE);
+    store(&queue.published, end);
+}
+
+OXSHMEM_DEVICE const char *landing_cell(const Queue &queue, uint32_t number) {
+    return queue.landing + size_t(number) * queue.landing_bytes;
+}
+
+// A request on its way. It lives on the stack, so that little is in registers while a lane waits: a kernel is given as
+// many as its deepest call needs.
+struct Errand : mlx5::Request {
+    // If there is a `reply`, the request fetches `bytes` into a landing cell, from which they are copied there.
+    char *reply = nullptr;
+    uint32_t bytes;
+};
+
+// Posts a request, and waits for its reply if it has one.
+OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
+    // A company waits for its replies as one, so lanes that have none keep apart.
+    in_company(address(&queue) + 2 * errand.slots() + !errand.reply, [&](LaneMask lanes) {
+        const Company company{lanes};
+        const uint64_t index = reserve(caller, queue, company, errand.slots());
+        const auto cell = [&] { return uint32_t(index) & (queue.depth - 1); };
+        if (errand.reply) {
+            // The request that had the cell a lap ago is complete, but its lane may not have read it yet.
+            while (load(queue.claims + cell())) pause();
+            // Pairs with the release below.
+            fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+            store(queue.claims + cell(), 1u);
+            errand.set_local({address(landing_cell(queue, cell())), queue.landing_key}, errand.bytes);
+        }
+        // Requests complete in order, so the last one's completion speaks for the company.
+        errand.segments[0] = errand.control(index, queue.number, company.leads() ? mlx5::signalled : mlx5::none);
+        OXSHMEM_NO_UNROLL
+        for (unsigned k = 0; k < errand.count; k++) store(segment(queue, index, k), errand.segments[k]);
+        company.sync();
+        if (company.leads()) {
+            publish(queue, index - company.rank() * errand.slots(), index, errand);
+            if (errand.reply) await(caller, queue, index + 1);
+        }
+        company.sync();
+        if (!errand.reply) return;
+        copy_small(errand.reply, landing_cell(queue, cell()), errand.bytes);
+        fence(Order::release, SHMEMX_SCOPE_DEVICE);
+        store(queue.claims + cell(), 0u);
+    });
+}
+
+} // namespace oxshmem::remote
+
+#endif
