@@ -260,14 +260,15 @@ function drawHeader() {
   document.title = `${job.programs[0].command[0]}: oxshmem profile`;
   show("brand", [`oxshmem ${job.version} profile`]);
 
-  const total = (measure) => sum(LAYERS.flatMap((layer) => layer.sizes[measure]));
+  // What collectives really send depends on their algorithms, so they are left out.
+  const total = (measure) => sum(LAYERS.slice(0, -1).flatMap((layer) => layer.sizes[measure]));
   const tiles = [
     [job.nodes > 1 ? `PEs, on ${job.nodes} nodes` : "PEs", whole(nPes)],
     ["From init to the end", time(job.duration)],
     ["Time waiting", percent(sum(recorded.map((pe) => pe.waiting)) / sum(recorded.flatMap((pe) => pe.values)) || 0)],
-    ["Data moved", bytes(total("bytes"))],
-    ["Messages", short(total("calls"))],
-    ["Calls", short(calls)],
+    ["Puts, gets and atomics", short(total("calls"))],
+    ["Their data", bytes(total("bytes"))],
+    ["All calls", short(calls)],
   ];
   show("tiles", tiles.map(([name, value]) => html("div", {}, [html("dt", {}, [name]), html("dd", {}, [value])])));
 
