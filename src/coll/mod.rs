@@ -204,7 +204,7 @@ impl Team {
     pub(crate) fn barrier_as(&self, call: Call) -> Result<()> {
         let _span = self.span("barrier", Barrier);
         self.routes().complete()?;
-        self.sync_as(call)
+        run!(self.enter()?, sync(call))
     }
 
     /// A barrier that gives every member the largest of each of their `values`.
