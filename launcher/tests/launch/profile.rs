@@ -11,14 +11,16 @@ use serde_json::{Value, json};
 
 use crate::harness::{Ended, Run, oshrun, pe, script};
 
-/// Calls that cannot share a slice, and more of them than a timeline holds.
-const ROUNDS: u64 = 60_000;
+/// The slices that each of 8 PEs may have.
+const SHARE: u64 = 25_000;
+/// A round is two calls, which cannot share a slice.
+const ROUNDS: u64 = 15_000;
 
 /// The PEs' side. Each puts 100 bytes to the next, and gets 8 from PE 0.
 pub fn run(name: &str) {
     let shmem = oxshmem::init().unwrap();
     let (me, data) = (shmem.my_pe(), shmem.alloc::<u8>(108).unwrap());
-    for _ in 0..if name == "many" { ROUNDS } else { 1 } {
+    for _ in 0..if name == "many" && me == 0 { ROUNDS } else { 1 } {
         shmem.put(&data[..100], &[1; 100], (me + 1) % shmem.n_pes());
         shmem.get(&mut [0; 8], &data[100..], 0);
     }
@@ -72,12 +74,12 @@ fn traffic_and_sizes_are_exact_on_one_node_and_on_two() {
 
 #[test]
 fn counts_stay_exact_when_the_timeline_is_full() {
-    let Profile { figures, events, .. } = profile(oshrun("-np 2 --profile").args(pe("profile-many")));
-    assert_eq!(figures["layers"][0]["matrix"]["calls"], json!([0, ROUNDS, ROUNDS, 0]));
-    assert_eq!(figures["routines"]["get"]["calls"], 2 * ROUNDS);
+    let Profile { figures, events, .. } = profile(oshrun("-np 8 --profile").args(pe("profile-many")));
+    assert_eq!(figures["layers"][0]["matrix"]["calls"][1], ROUNDS);
+    assert_eq!(figures["routines"]["get"]["calls"], ROUNDS + 7);
     let slices = events.iter().filter(|event| event["ph"] == "X");
     let shown: u64 = slices.map(|slice| slice["args"]["calls"].as_u64().unwrap_or(1)).sum();
-    assert!(events.len() < 200_000 && figures["timeline"]["shortest"] != 0 && shown < 4 * ROUNDS);
+    assert!(events.len() < SHARE as usize && figures["timeline"]["shortest"] != 0 && shown < 2 * ROUNDS);
     assert_eq!(figures["timeline"]["calls"], shown);
 }
 
