@@ -106,17 +106,20 @@ struct Bench {
         return " by " + std::to_string(blocks) + (blocks > 1 ? " blocks," : " block,");
     }
 
+    // A launch for each round: a block that repeated its own part would find it in the cache.
     void bare_transfer(int blocks, Case size) {
         moving("floor: copy" + by(blocks), Kind::put, size, full_block,
                [&](char *dest, char *source, int rounds, int threads) {
-                   if (me == 0) bare_copy<<<blocks, threads, 0, stream>>>(world, dest, source, size.bytes, rounds);
+                   for (int i = 0; me == 0 && i < rounds; i++)
+                       bare_copy<<<blocks, threads, 0, stream>>>(world, dest, source, size.bytes);
                });
     }
 
     template <Kind K> void kernel_transfer(const char *verb, int blocks, Case size) {
         moving("kernel: " + (verb + by(blocks)), K, size, full_block,
                [&](char *dest, char *source, int rounds, int threads) {
-                   if (me == 0) transfer<K><<<blocks, threads, 0, stream>>>(world, dest, source, size.bytes, rounds);
+                   for (int i = 0; me == 0 && i < rounds; i++)
+                       transfer<K><<<blocks, threads, 0, stream>>>(world, dest, source, size.bytes);
                });
     }
 
@@ -191,7 +194,7 @@ struct Bench {
         for (int blocks : {1, 8, 128})
             bare_transfer(blocks, {blocks == 1 ? 16 * MiB : blocks == 8 ? 64 * MiB : 256 * MiB});
         kernel_transfer<Kind::put>("put", 1, {16 * MiB});
-        for (int blocks : {128, 4096}) kernel_transfer<Kind::put>("put", blocks, {256 * MiB});
+        kernel_transfer<Kind::put>("put", 128, {256 * MiB});
         for (Case size : {Case{64 * MiB}, {64 * MiB, 4}, {64 * MiB, 1}, {50000017, 3, 9}})
             kernel_transfer<Kind::put>("put", 8, size);
         for (Case size : {Case{64 * MiB}, {64 * MiB, 1}}) kernel_transfer<Kind::get>("get", 8, size);

@@ -82,16 +82,13 @@ __global__ void bare_store_and_fence(World world, int me, long *word, int rounds
 }
 
 // For whole multiples of four vectors a thread.
-__global__ void __launch_bounds__(max_threads)
-    bare_copy(World world, char *dest, const char *source, size_t bytes, int rounds) {
+__global__ void __launch_bounds__(max_threads) bare_copy(World world, char *dest, const char *source, size_t bytes) {
     auto *to = static_cast<uint4 *>(DEVICE(ptr, static_cast<void *>(dest), 1));
     const auto *from = reinterpret_cast<const uint4 *>(source);
     const size_t step = size_t(gridDim.x) * blockDim.x;
-    for (int round = 0; round < rounds; round++) {
-        for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < bytes / 16; i += 4 * step) {
-            const uint4 a = from[i], b = from[i + step], c = from[i + 2 * step], d = from[i + 3 * step];
-            to[i] = a, to[i + step] = b, to[i + 2 * step] = c, to[i + 3 * step] = d;
-        }
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < bytes / 16; i += 4 * step) {
+        const uint4 a = from[i], b = from[i + step], c = from[i + 2 * step], d = from[i + 3 * step];
+        to[i] = a, to[i + step] = b, to[i + 2 * step] = c, to[i + 3 * step] = d;
     }
 }
 
@@ -99,16 +96,13 @@ __global__ void nothing() {}
 
 // Each block moves one part.
 template <Kind K>
-__global__ void __launch_bounds__(max_threads)
-    transfer(World world, char *dest, const char *source, size_t bytes, int rounds) {
+__global__ void __launch_bounds__(max_threads) transfer(World world, char *dest, const char *source, size_t bytes) {
     const size_t part = (bytes / gridDim.x + 127) / 128 * 128, begin = blockIdx.x * part;
     const size_t length = begin >= bytes                                        ? 0
                           : blockIdx.x + 1 == gridDim.x || bytes - begin < part ? bytes - begin
                                                                                 : part;
-    for (int i = 0; i < rounds; i++) {
-        if (K == Kind::put) DEVICEX(putmem_block, dest + begin, source + begin, length, 1);
-        else DEVICEX(getmem_block, dest + begin, source + begin, length, 1);
-    }
+    if (K == Kind::put) DEVICEX(putmem_block, dest + begin, source + begin, length, 1);
+    else DEVICEX(getmem_block, dest + begin, source + begin, length, 1);
     if (threadIdx.x == 0) DEVICE(quiet);
 }
 
