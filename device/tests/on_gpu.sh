@@ -11,6 +11,14 @@ for pes in 2 3 4 8; do
 done
 job 2 "$programs/on_gpu_checked"
 
+if command -v compute-sanitizer >/dev/null; then
+    for tool in memcheck racecheck synccheck; do
+        job 2 compute-sanitizer --tool $tool --error-exitcode 9 "$programs/on_gpu" 1
+    done
+else
+    echo "the sanitizers: skipped: needs compute-sanitizer (CUDA toolkit)"
+fi
+
 refused() {
     if output=$(job 2 "$programs/on_gpu_checked" misuse "$1" 2>&1); then output="no failure"; fi
     case $output in
