@@ -74,10 +74,12 @@ struct Branch {
     reader: Incoming,
     writer: Arc<Mutex<Socket>>,
     inside: bool,
+    /// How often it has entered the library. Each time needs every PE.
+    starts: u64,
     exit_status: Option<i32>,
 }
 
-/// A neighbour's end inside the library, which ends the job at `time` unless something else has.
+/// A neighbour's untimely end, which ends the job at `time` unless something else has.
 struct Loss {
     time: Instant,
     status: i32,
@@ -134,7 +136,7 @@ impl Tree {
             let mut branches = Vec::new();
             for (role, rank, reader) in [(Role::Home, rank, Incoming::new(inner))].into_iter().chain(links) {
                 let writer = Arc::new(Mutex::new(reader.socket.try_clone()?));
-                branches.push(Branch { role, rank, reader, writer, inside: false, exit_status: None });
+                branches.push(Branch { role, rank, reader, writer, inside: false, starts: 0, exit_status: None });
             }
             let neighbours = branches[1..].iter().map(|branch| Arc::clone(&branch.writer)).collect();
             let collector = (rank == 0).then(|| Collector::new(size));
@@ -162,6 +164,7 @@ impl Tree {
 impl Launcher for Tree {
     fn set_inside(&self, inside: bool) -> Result<()> {
         self.neighbours.iter().for_each(|neighbour| tell(neighbour, &Word::Inside(inside)));
+        _ = say(&self.home, &Word::Inside(inside));
         Ok(())
     }
 
@@ -174,13 +177,22 @@ impl Watcher {
     /// Returns when the [`Tree`] is dropped.
     fn watch(mut self) {
         let mut loss: Option<Loss> = None;
+        // Of the neighbours that ended outside the library, the fewest starts, and who had them.
+        let mut leaver: Option<(u64, usize)> = None;
         loop {
             let due = self.collector.as_ref().and_then(Collector::due);
             match self.hear(loss.iter().map(|loss| loss.time).chain(due).min()) {
                 Some((Role::Home, _, Err(_))) => return,
-                Some((_, _, Err((branch, cause)))) if branch.inside => {
-                    loss.get_or_insert_with(|| self.mourn(&branch, &cause));
+                Some((_, _, Err((Branch { rank: pe, inside: true, exit_status, .. }, cause)))) => {
+                    loss.get_or_insert_with(|| match exit_status {
+                        Some(status) => self.loss(LINGER, status, format!("PE {pe} exited with status {status}")),
+                        None => {
+                            let what = format!("PE {}: lost PE {pe}, which had not finalized: {cause}", self.rank);
+                            self.loss(LOSS_DELAY, 1, what)
+                        }
+                    });
                 }
+                Some((_, _, Err((left, _)))) => leaver = leaver.into_iter().chain([(left.starts, left.rank)]).min(),
                 Some((_, _, Ok(Word::Request { status, message }))) => self.decide(status, message),
                 Some((_, _, Ok(Word::Order { status }))) => self.end(status, None),
                 Some((_, _, Ok(Word::News(pe, news)))) => match &mut self.collector {
@@ -189,6 +201,11 @@ impl Watcher {
                 },
                 Some((_, _, Ok(Word::Probe(probe)))) => self.act(Action::Probe(probe)),
                 Some(_) | None => {}
+            }
+            // The first branch is this PE's own.
+            if let Some((_, pe)) = leaver.take_if(|(starts, _)| (1..self.branches[0].starts).contains(starts)) {
+                let what = format!("PE {pe} ended without calling shmem_init again, while other PEs wait for it there");
+                loss.get_or_insert_with(|| self.loss(LINGER, 1, what));
             }
             let now = Instant::now();
             if let Some(Loss { status, message, _seat, .. }) = loss.take_if(|loss| loss.time <= now) {
@@ -200,16 +217,12 @@ impl Watcher {
         }
     }
 
-    fn mourn(&self, &Branch { rank: pe, exit_status, .. }: &Branch, cause: &io::Error) -> Loss {
-        let (delay, message) = match exit_status {
-            Some(status) => (LINGER, format!("oxshmem: PE {pe} exited with status {status}")),
-            None => (LOSS_DELAY, format!("oxshmem: PE {}: lost PE {pe}, which had not finalized: {cause}", self.rank)),
-        };
+    fn loss(&self, delay: Duration, status: i32, what: String) -> Loss {
         let seat = door::listen(&proof::socket_name(&self.secret, "speaker", 0));
         let is_silent = seat.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
         // A request with no message must not be the first to reach the root.
         let time = Instant::now() + delay + if is_silent { LINGER } else { Duration::ZERO };
-        Loss { time, status: exit_status.unwrap_or(1), message: (!is_silent).then_some(message), _seat: seat.ok() }
+        Loss { time, status, message: (!is_silent).then(|| format!("oxshmem: {what}")), _seat: seat.ok() }
     }
 
     fn act(&mut self, action: Action) {
@@ -279,7 +292,7 @@ impl Watcher {
     fn hear(&mut self, deadline: Option<Instant>) -> Option<Heard> {
         loop {
             for index in 0..self.branches.len() {
-                let Branch { role, rank, ref mut reader, ref mut inside, ref mut exit_status, .. } =
+                let Branch { role, rank, ref mut reader, ref mut inside, ref mut starts, ref mut exit_status, .. } =
                     self.branches[index];
                 match reader.read_frame().and_then(|frame| postcard::from_bytes(&frame.bytes).map_err(io::Error::other))
                 {
@@ -287,7 +300,7 @@ impl Watcher {
                     Err(error) => return Some((role, rank, Err((self.branches.remove(index), error)))),
                     Ok(word) => {
                         match word {
-                            Word::Inside(now) => *inside = now,
+                            Word::Inside(now) => (*inside, *starts) = (now, *starts + u64::from(now)),
                             Word::Exiting(status) => *exit_status = Some(status),
                             _ => {}
                         }

@@ -12,6 +12,8 @@ use crate::wait::{self, Backoff};
 const REPORT_AFTER: Duration = Duration::from_millis(300);
 /// How often a reported wait is described anew.
 const REFRESH: Duration = Duration::from_secs(1);
+/// Kernels have the same time limit, and their message says more, so where there are any a host wait gets this much longer.
+const KERNELS_FIRST: Duration = Duration::from_secs(2);
 /// A wait that keeps finding work in the network never sleeps. It counts as lasting after this many such rounds.
 const BUSY_ROUNDS: u32 = 4096;
 
@@ -58,6 +60,7 @@ impl Routes {
         let (start, mut limit) = (Instant::now(), self.patience.timeout);
         // The other PEs' waits must be known by the time that one is overdue.
         let mut next_report = limit.map_or(REPORT_AFTER, |limit| REPORT_AFTER.min(limit / 2));
+        let grace = self.gpu.get().map_or(Duration::ZERO, |_| KERNELS_FIRST);
         let mut vigil: Option<Vigil> = None;
         loop {
             let probe = vigil.as_ref().and_then(Vigil::probe);
@@ -68,7 +71,7 @@ impl Routes {
                 return Ok(());
             }
             let waited = start.elapsed();
-            let passed = limit.take_if(|limit| waited >= *limit);
+            let passed = limit.take_if(|limit| waited.saturating_sub(grace) >= *limit);
             if waited >= next_report || probe.is_some() || passed.is_some() {
                 next_report = waited + REFRESH;
                 let vigil = vigil.get_or_insert_with(Vigil::begin);

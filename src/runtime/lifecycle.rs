@@ -2,12 +2,14 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, mpsc};
 
 use oxshmem_bootstrap::Bootstrap;
+use oxshmem_sys::process::spawn_helper;
 
 use super::Runtime;
-use crate::error::{Error, Result, fatal};
+use crate::error::{Error, Result, fatal, message};
+use crate::settings::Environment;
 
 struct Process {
     /// Kept after finalize, because a launcher can be joined only once.
@@ -67,6 +69,7 @@ impl Runtime {
         let runtime = match process.runtime.clone() {
             Some(runtime) => runtime,
             None => {
+                let _watch = watch_start()?;
                 let bootstrap = bootstrap(process.bootstrap.take())?;
                 let runtime = Arc::new(Self::start(process.bootstrap.insert(bootstrap))?);
                 RUNNING_IN.store(std::process::id(), Ordering::Relaxed);
@@ -90,6 +93,22 @@ impl Process {
 }
 
 /// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
+/// Holds a start to `OXSHMEM_TIMEOUT` until the result is dropped. Its waits are the launcher's, which report nothing.
+fn watch_start() -> Result<Option<mpsc::Sender<()>>> {
+    // A bad setting is reported once the PEs have met, so that only one of them prints it.
+    let Some(limit) = Environment::of_process().settings().ok().and_then(|it| it.patience.timeout) else {
+        return Ok(None);
+    };
+    let (sender, receiver) = mpsc::channel();
+    let watch = move || {
+        if receiver.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let text = format!("the start has taken {limit:?} (OXSHMEM_TIMEOUT). Has every PE called shmem_init?");
+            oxshmem_bootstrap::end_job(124, Some(&message("shmem_init", &text)));
+        }
+    };
+    spawn_helper("start", watch).map(|_| Some(sender)).map_err(Error::system("start a thread"))
+}
+
 pub(super) fn with_bootstrap<T>(exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
     exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
 }

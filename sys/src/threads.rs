@@ -49,6 +49,8 @@ pub fn dormant(except: &[i32]) -> Option<Dormant> {
             return None;
         }
         let status = read("status")?;
+        // A thread that a debugger has stopped shows the call too, but may have been released meanwhile.
+        field(&status, "State:").filter(|state| state.starts_with('S'))?;
         (id, field(&status, "voluntary_ctxt_switches:")?, field(&status, "nonvoluntary_ctxt_switches:")?)
             .hash(&mut history);
         count += 1;

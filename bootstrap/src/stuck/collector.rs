@@ -15,7 +15,7 @@ const ROUNDS: u32 = 3;
 /// How long news gathers before it is judged. PEs that block together report together.
 const GATHER: Duration = Duration::from_millis(50);
 /// The pause after an inquiry that proved nothing, which doubles from the first to the second until there is news.
-const PAUSE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(8)];
+const PAUSE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 /// How long a round may take. A stopped PE does not answer, and may not be sent every probe.
 const ROUND_LIMIT: Duration = Duration::from_secs(10);
 

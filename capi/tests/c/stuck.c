@@ -1,5 +1,6 @@
 /* Three PEs get stuck, fail, or only seem to be stuck, in the way that the first argument names. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <shmem.h>
 #include <signal.h>
@@ -87,6 +88,13 @@ int main(int argc, char **argv)
     CHECK(argc == 2);
     if (strcmp(argv[1], "before_init") == 0)
         shmem_barrier_all();
+    ON("one_never_starts") {
+        /* Whichever PE can create the file. */
+        char path[4096];
+        snprintf(path, sizeof path, "%s.%d", argv[0], (int)getppid());
+        if (open(path, O_CREAT | O_EXCL, 0600) >= 0)
+            compute();
+    }
     shmem_init();
     me = shmem_my_pe();
     pid = getpid();
@@ -175,6 +183,12 @@ int main(int argc, char **argv)
     ON("roots") shmem_long_broadcast(SHMEM_TEAM_WORLD, block, flags, 1, me == 1);
     ON("types") me == 1 ? shmem_long_sum_reduce(SHMEM_TEAM_WORLD, block, flags, 1)
                         : shmem_double_sum_reduce(SHMEM_TEAM_WORLD, (double *)block, (double *)flags, 1);
+    ON("init_again") {
+        shmem_finalize();
+        if (me != 1)
+            shmem_init();
+        return 0;
+    }
     ON("double_free") shmem_free(block), shmem_free(block);
 
     /* PE 1 fails while the others wait. */

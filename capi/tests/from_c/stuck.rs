@@ -42,6 +42,7 @@ const MISTAKES: &[Case] = &[
     ("types", &["of 1 signed elements", "of 1 float elements"]),
     ("double_free", &["shmem_free: ", "Was it freed already?"]),
     ("early_return", &["a barrier or sync", FINISHED]),
+    ("init_again", &["PE 1 ended without calling shmem_init again"]),
     ("pe", &["PE 1: shmem_long_p: PE 3 is out of range"]),
     ("address", &["PE 1: shmem_long_p: dest", "on the stack"]),
     ("misaligned", &["PE 1: shmem_int_atomic_inc: ", "not aligned to 4 bytes"]),
@@ -154,6 +155,13 @@ fn the_timeout_shows_every_pe_and_a_deadlock_can_be_kept_for_it() {
     let cases = [("computing", [PASSED, "PE 2: computing"]), ("barrier", [PASSED, "PE 2: shmem_long_wait_until"])];
     let env = [("OXSHMEM_TIMEOUT", "2s"), ("OXSHMEM_KEEP_DEADLOCK", "yes")];
     each(quick_routes(3), &cases, &env, |parts, job, _| job.status == Some(124) && says(job, parts));
+}
+
+#[test]
+fn the_timeout_covers_a_start_that_one_pe_never_joins() {
+    each(quick_routes(3), &[("one_never_starts", ())], &[("OXSHMEM_TIMEOUT", "0.3")], |(), job, _| {
+        job.status != Some(0) && job.stderr.contains("shmem_init: the start has taken 300ms (OXSHMEM_TIMEOUT)")
+    });
 }
 
 #[test]
