@@ -89,7 +89,7 @@ pub enum Error {
     #[error("{argument} {address:#x} is not in the GPU symmetric heap. Allocate it with shmemx_gpu_malloc.")]
     NotOnGpu { argument: &'static str, address: usize },
 
-    #[error("the GPU memory of PE {pe} is not mapped here ({cause}), and GPU calls reach only PEs whose memory is.")]
+    #[error("the GPU memory of PE {pe} is not mapped here ({cause}). OXSHMEM_DISABLE_IPC=1 reaches it by the network.")]
     GpuUnmapped { pe: usize, cause: String },
 
     #[error(

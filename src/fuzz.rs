@@ -1,6 +1,7 @@
 //! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics if a parser mishandles them.
 
 pub use crate::net::fuzz::tcp;
+pub use crate::offload::fuzz::ring;
 use crate::settings::Environment;
 
 /// Lines of `NAME=value`. A line with no name is tried as the value of every setting.

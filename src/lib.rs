@@ -52,6 +52,8 @@ mod team;
 
 mod coll;
 
+mod offload;
+
 mod stream;
 
 mod runtime;

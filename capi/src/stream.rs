@@ -31,6 +31,11 @@ unsafe fn queue(at: Routine, stream: Handle, work: impl FnOnce(&Gpu, Stream, &Co
     at.check(work(gpu, unsafe { on(gpu, stream) }, library(at).runtime.context()));
 }
 
+pub unsafe fn quiet(at: Routine, stream: Handle) {
+    // SAFETY: the standard's.
+    unsafe { queue(at, stream, |gpu, stream, _| gpu.quiet_on(stream)) }
+}
+
 #[inline(never)]
 pub unsafe fn put(at: Routine, dest: *mut u8, source: *const u8, len: usize, pe: c_int, stream: Handle) {
     // SAFETY: the standard's.

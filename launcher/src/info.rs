@@ -74,10 +74,12 @@ fn routes(shmem: &Shmem) -> Result<String> {
     let mut text = format!("PE {me}: host memory mapped: {}; by network: {}\n", ranges(&mapped), ranges(&far));
     match runtime.start_gpu(None) {
         Ok(gpu) => {
-            let ((mapped, far), device) = (split(&|&pe| gpu.reaches(pe).is_ok()), gpu.context().device());
+            let ((mapped, far), device) =
+                (split(&|&pe| gpu.maps(pe).is_ok_and(|mapped| mapped)), gpu.context().device());
             let waits = if gpu.sharing().overlap { "in kernels" } else { "by stream memory operations" };
             writeln!(text, "PE {me}: GPU {} ({}), which waits {waits}", device.index(), uuid(device)?)?;
-            writeln!(text, "PE {me}: GPU memory mapped: {}; out of reach: {}", ranges(&mapped), ranges(&far))?;
+            let others = if runtime.network().is_some() { "by network" } else { "out of reach" };
+            writeln!(text, "PE {me}: GPU memory mapped: {}; {others}: {}", ranges(&mapped), ranges(&far))?;
         }
         // PE 0 has said so for its machine.
         Err(_) if Driver::get().is_err() => {}

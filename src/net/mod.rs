@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use courier::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
+pub(crate) use courier::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL, Token};
 pub use start::RDMA;
 #[cfg(any(test, fuzzing))]
 pub use tcp::fuzz;

@@ -46,7 +46,8 @@ pub(crate) struct Routes {
     pub ipc: Ipc,
     pub network: Option<Network>,
     /// Carries host calls on GPU memory, once there is any. Its blocking and non-blocking operations alike are complete
-    /// when they return, because the inlined fence and quiet of a job on one node do not ask it.
+    /// when they return, because the inlined fence and quiet of a job on one node do not ask it. Its quiet is for the
+    /// requests that kernels have left in the send rings.
     pub gpu: OnceLock<Arc<dyn Transport>>,
     /// Present in check mode.
     pub checker: Option<Checker>,
@@ -189,7 +190,9 @@ impl Routes {
     #[inline]
     pub fn complete(&self) -> Result<()> {
         self.checker.as_ref().map_or(Ok(()), |checker| checker.sources.complete())?;
-        self.network().map_or(Ok(()), Transport::quiet)
+        let Some(network) = self.network() else { return Ok(()) };
+        network.quiet()?;
+        self.gpu.get().map_or(Ok(()), |gpu| gpu.quiet())
     }
 
     /// Serves the network, and says whether it had anything to do.

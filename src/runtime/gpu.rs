@@ -12,9 +12,10 @@ use super::heap::Heap;
 use super::lifecycle::{on_exit, with_bootstrap};
 use super::{HeapUsage, Request, Runtime};
 use crate::error::{Error, Result, message};
+use crate::net::Network;
 use crate::segment::GpuSegment;
-use crate::stream::{Gpu, RESERVED, Sharing};
-use crate::team::{Call, Kind};
+use crate::stream::{Consumer, Gpu, RESERVED, Sharing};
+use crate::team::{Call, Kind, Team};
 use crate::trace::{self, Event};
 
 /// Allocations are aligned as `cudaMalloc`'s are.
@@ -94,9 +95,9 @@ impl Runtime {
         Ok(self.started()?.heap.lock().unwrap().usage())
     }
 
-    /// Waits for this PE's GPU work, if it has a GPU. Its peers may be waiting for that work.
-    pub(super) fn drain_gpu(&self) -> Result<()> {
-        self.started_gpu().map_or(Ok(()), Gpu::drain)
+    /// Ends the use of this PE's GPU, if it has one.
+    pub(super) fn retire_gpu(&self) -> Result<()> {
+        self.started_gpu().map_or(Ok(()), |gpu| retire(gpu, &self.world))
     }
 
     #[inline]
@@ -136,16 +137,25 @@ impl Runtime {
                 cards.len(),
                 self.settings.patience.timeout,
             );
-            Ok((Arc::new(gpu?), ()))
+            Ok(((Arc::new(gpu?), node.map(|node| node.id)), ()))
         };
-        let (gpu, _) = all_succeed(open())?;
+        let ((gpu, node), _) = all_succeed(open())?;
+        if let Some(network) = &routes.network {
+            gpu.set_consumer(self.start_consumer(&gpu, network, node)?);
+        }
 
         let align = cards.iter().map(|card| card.granularity).fold(usize::MAX, usize::min);
         let memory = GpuMemory::new(gpu.clone(), world, granularity, align, self.settings.debug)?;
+        if let Some(network) = &routes.network {
+            // If some PE could not map a neighbour's heap, all go by the rings.
+            let refused = local_pes.iter().any(|&pe| gpu.maps(pe).is_err());
+            let apart = (world.agree(call, [refused.into()])? != [0]).then(|| Vec::from_iter(0..cards.len() as u32));
+            gpu.locate_peers(apart.as_deref().unwrap_or(&network.nodes))?;
+        }
         gpu.prepare_teams(world)?;
         // Neither is set yet: this is the runtime's one successful start.
         _ = (routes.gpu.set(gpu.clone()), world.boards.gpu.set(gpu.clone()));
-        watch_exit(&gpu);
+        watch_exit(&gpu, &self.world);
         if self.settings.debug {
             let summary = format!("GPU {}; {sharing:?}; the heap can grow to {stride} bytes", context.device().index());
             eprintln!("{}", message("shmemx_gpu_init", &summary));
@@ -153,6 +163,20 @@ impl Runtime {
         world.sync_as(call)?;
         Ok(Started { gpu, heap: Heap::new(memory, stride - RESERVED).into() })
     }
+
+    /// Starts what consumes the send rings. All PEs call it together, and it fails on all or none.
+    fn start_consumer(&self, gpu: &Gpu, network: &Network, node: Option<usize>) -> Result<Box<dyn Consumer>> {
+        let offload = gpu.start_offload(network.transport.clone(), node);
+        Ok(all_succeed(offload.map(|consumer| (consumer, ())))?.0)
+    }
+}
+
+/// Waits for this PE's GPU work, which its peers may be waiting for. With send rings they may also need its memory, so
+/// it then serves them until all have come this far.
+fn retire(gpu: &Gpu, world: &Team) -> Result<()> {
+    gpu.drain()?;
+    let Some(consumer) = gpu.consumer_to_stop() else { return Ok(()) };
+    world.barrier_as(Call::new(Kind::Finalize, 0)).map(|()| consumer.stop())
 }
 
 fn aligned(request: Request) -> Request {
@@ -194,14 +218,15 @@ fn all_succeed<T, P: Serialize + serde::de::DeserializeOwned>(step: Result<(T, P
 
 /// The finalize that `exit` implies comes after the driver's own exit handlers. This handler is registered after those,
 /// and so runs before them: it lets queued work finish, and stops all later use of the driver.
-fn watch_exit(gpu: &Arc<Gpu>) {
-    static WATCHED: Mutex<(u32, Weak<Gpu>)> = Mutex::new((0, Weak::new()));
+fn watch_exit(gpu: &Arc<Gpu>, world: &Arc<Team>) {
+    static WATCHED: Mutex<(u32, Weak<Gpu>, Weak<Team>)> = Mutex::new((0, Weak::new(), Weak::new()));
 
     extern "C" fn leave(status: c_int, _: *mut c_void) {
-        let (pid, gpu) = WATCHED.lock().unwrap().clone();
+        let (pid, gpu, world) = WATCHED.lock().unwrap().clone();
         if let Some(gpu) = gpu.upgrade().filter(|_| pid == std::process::id()) {
             // After a failure, a kernel may be waiting for something that will never come.
-            let failure = if status == 0 { gpu.drain().err() } else { None };
+            let finish = || world.upgrade().map_or_else(|| gpu.drain(), |world| retire(&gpu, &world));
+            let failure = if status == 0 { finish().err() } else { None };
             let report = match gpu.kernel_failure().or(failure) {
                 Some(Error::Kernel { routine, cause }) => Some(message(&routine, &cause)),
                 failure => failure.map(|error| message("exit", &error)),
@@ -213,7 +238,7 @@ fn watch_exit(gpu: &Arc<Gpu>) {
         _ = Driver::get().map(Driver::abandon);
     }
 
-    *WATCHED.lock().unwrap() = (std::process::id(), Arc::downgrade(gpu));
+    *WATCHED.lock().unwrap() = (std::process::id(), Arc::downgrade(gpu), Arc::downgrade(world));
     static REGISTERED: Once = Once::new();
     // SAFETY: the handler ignores its argument.
     REGISTERED.call_once(|| _ = unsafe { on_exit(leave, std::ptr::null_mut()) });

@@ -54,7 +54,10 @@ impl GpuMemory {
                 failure = failure.take().or_else(|| segment.import(slot, offset, len, theirs[0].as_fd()).err());
             })?)
         })?;
-        self.agree(world, failure.as_ref())
+        match (self.agree(world, failure.as_ref())?, self.gpu.consumer()) {
+            (true, Some(consumer)) => with_bootstrap(|job| consumer.extend(job, offset, len)),
+            (mapped, _) => Ok(mapped),
+        }
     }
 }
 

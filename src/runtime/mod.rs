@@ -92,7 +92,7 @@ impl Runtime {
     /// Waits for every PE to finish. The memory is unmapped when the last team and context have been dropped.
     fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
         let span = trace::span(|| Event::new("shmem_finalize", trace::Kind::Setup));
-        self.drain_gpu()?;
+        self.retire_gpu()?;
         self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
         if let Some(network) = &self.world.routes().network {
             network.transport.close(bootstrap)?;

@@ -42,6 +42,11 @@ impl GpuSegment {
         self.start + self.my_slot * self.stride
     }
 
+    /// This PE's number in the world team.
+    pub fn me(&self) -> usize {
+        self.pes[self.my_slot]
+    }
+
     /// Whether `address` is in the window.
     pub fn holds(&self, address: usize) -> bool {
         address.wrapping_sub(self.start) < self.pes.len() * self.stride

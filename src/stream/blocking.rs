@@ -2,8 +2,7 @@
 //! returns, whether or not the caller asked for that.
 
 use super::copier::PIECE;
-use super::kernels::{Arguments, Kernel};
-use super::transfer::on_word;
+use super::far::{Spot, one_block};
 use super::{Direction, Gpu, RESERVED};
 use crate::error::Result;
 use crate::mem::{self, Atomic, Strides};
@@ -11,31 +10,36 @@ use crate::net::{Completion, Remote, Transport};
 use crate::team::{Collective, GpuCollectives, Team};
 
 impl Gpu {
-    fn address(&self, remote: Remote) -> Result<usize> {
-        self.segment.translate(self.segment.base() + RESERVED + remote.place.offset, remote.pe)
+    fn address(&self, remote: Remote) -> Result<Spot> {
+        self.spot(self.segment.base() + RESERVED + remote.place.offset, remote.pe)
     }
 
-    unsafe fn copy_now(&self, direction: Direction, gpu: usize, buffer: usize, len: usize) -> Result<()> {
+    pub(super) unsafe fn copy_now(&self, direction: Direction, gpu: Spot, buffer: usize, len: usize) -> Result<()> {
+        let Some(gpu) = gpu.mapped else {
+            let pageable = self.is_pageable(buffer)?;
+            let most = if pageable { PIECE } else { len };
+            // SAFETY: each is a part of the caller's ranges.
+            return (0..len).step_by(most).try_for_each(|at| unsafe {
+                let (ends, piece) = ((gpu.offset(at as isize), buffer + at), &one_block(most.min(len - at)));
+                match pageable {
+                    true => self.copy_strided_now(direction, ends.0, ends.1, piece),
+                    false => self.blocking(|stream| self.copy_strided(stream, direction, ends, piece)),
+                }
+            });
+        };
         // SAFETY: the caller's, and the method suits the buffer.
         let copy = |method| unsafe { self.copier.copy(method, direction, gpu, buffer, len) };
         self.explain(self.copier.method(buffer, len).and_then(copy))
     }
 
-    unsafe fn copy_strided_now(
-        &self,
-        direction: Direction,
-        gpu: usize,
-        buffer: usize,
-        strides: &Strides,
-    ) -> Result<()> {
+    unsafe fn copy_strided_now(&self, direction: Direction, gpu: Spot, buffer: usize, strides: &Strides) -> Result<()> {
         if self.is_on_device(buffer)? {
             // SAFETY: the caller's.
-            return self.blocking(|stream| unsafe { self.copy_strided(stream, direction.order(gpu, buffer), strides) });
+            return self.blocking(|stream| unsafe { self.copy_strided(stream, direction, (gpu, buffer), strides) });
         }
         let (gpu_stride, buffer_stride) = direction.order(strides.dest, strides.source);
         let nth = |index: usize| {
-            let at = |first: usize, stride: isize| first.wrapping_add_signed(index as isize * stride);
-            (at(gpu, gpu_stride), at(buffer, buffer_stride))
+            (gpu.offset(index as isize * gpu_stride), buffer.wrapping_add_signed(index as isize * buffer_stride))
         };
         let block = strides.block;
         if block > PIECE {
@@ -57,7 +61,7 @@ impl Gpu {
                     if direction == Direction::ToGpu {
                         on_host.copy(packed, buffer as *const u8);
                     }
-                    self.copy_strided(*lane.stream, direction.order(gpu, packed_on_device), &on_device)?;
+                    self.copy_strided(*lane.stream, direction, (gpu, packed_on_device), &on_device)?;
                     self.synchronize(*lane.stream)?;
                     if direction == Direction::FromGpu {
                         on_host.copy(buffer as *mut u8, packed);
@@ -98,7 +102,7 @@ impl Transport for Gpu {
         // SAFETY: the caller's; the kernel writes the staging buffer only before the wait ends.
         self.copier.with_lane(|lane| unsafe {
             let dest = fetch.map_or(0, |fetch| if direct { fetch } else { lane.staging.on_device() });
-            self.launch(*lane.stream, Kernel::Atomic(size), 0, Arguments { dest, ..on_word(word, atomic) })?;
+            self.apply(*lane.stream, word, atomic, dest)?;
             self.synchronize(*lane.stream)?;
             if let Some(fetch) = fetch.filter(|_| !direct) {
                 mem::copy(fetch as *mut u8, lane.staging.as_ptr(), size);
@@ -112,7 +116,7 @@ impl Transport for Gpu {
     }
 
     fn quiet(&self) -> Result<()> {
-        Ok(())
+        self.consumer().map_or(Ok(()), |consumer| consumer.quiet())
     }
 
     fn progress(&self) -> Result<bool> {

@@ -4,8 +4,9 @@ use oxshmem_device::{self as device, MAX_TEAM_PES, WORK_COLLECT_BYTES, WORK_HOST
 use oxshmem_sys::gpu::{MemoryOp, Stream};
 
 use super::Gpu;
-use super::kernels::{Arguments, Kernel, WORDS, element_type};
+use super::kernels::{ACROSS_NODES, Arguments, Kernel, WORDS, element_type};
 use crate::error::{Error, Result};
+use crate::segment::GpuSegment;
 use crate::team::{Class, Collective, Operation, ReduceOp, Team};
 use crate::trace;
 
@@ -19,7 +20,17 @@ impl Gpu {
     /// Queues a barrier of `team`: every member's earlier work on its stream is complete before any goes on.
     pub fn barrier(&self, stream: Stream, team: &Team) -> Result<()> {
         let _span = team.span("Stream::barrier", trace::Kind::Barrier);
-        self.meet(stream, self.device_team(team)?)
+        let team = self.device_team(team)?;
+        if self.spans_nodes(&team) {
+            let arguments = Arguments { team, meet: ACROSS_NODES, ..Default::default() };
+            // SAFETY: the work areas last as long as the heap.
+            return unsafe { self.launch(stream, Kernel::Barrier, 0, arguments) };
+        }
+        // A barrier in a kernel has its own quiet.
+        if !self.sharing.overlap {
+            self.quiet_on(stream)?;
+        }
+        self.meet(stream, team)
     }
 
     /// Queues a collective of `team` on buffers that are at the same place in every member's GPU heap.
@@ -45,11 +56,12 @@ impl Gpu {
         }
         // A collect's total is not known here. Any shape is right, and this one suits all but the smallest.
         let bytes = if collects { MEETS_UP_TO } else { dest.len };
-        let meet = self.sharing.overlap && bytes <= MEETS_UP_TO;
-        let arguments = Arguments { team, dest: dest.address, source: source.address, meet: meet.into(), ..arguments };
+        let meet =
+            if self.spans_nodes(&team) { ACROSS_NODES } else { (self.sharing.overlap && bytes <= MEETS_UP_TO).into() };
+        let arguments = Arguments { team, dest: dest.address, source: source.address, meet, ..arguments };
         // SAFETY: the buffers are checked, and the work areas last as long as the heap.
         unsafe {
-            if meet {
+            if meet != 0 {
                 return self.launch(stream, kernel, bytes, arguments);
             }
             if collects {
@@ -69,7 +81,7 @@ impl Gpu {
             if self.sharing.overlap {
                 self.launch(stream, Kernel::Barrier, 0, Arguments { team, ..Default::default() })
             } else {
-                self.explain(stream.memory_ops(handshake(team)))
+                self.explain(stream.memory_ops(handshake(&self.segment, team)))
             }
         }
     }
@@ -121,11 +133,12 @@ fn plan(collective: Collective) -> Result<(Kernel, usize, Arguments)> {
 
 /// Raises this PE's flag on every other member, once that member has lowered it after the last time; then waits for each
 /// of theirs, and lowers it. So the values never change from one call to the next, as a graph needs.
-fn handshake(team: device::Team) -> impl Iterator<Item = (usize, MemoryOp)> {
-    let device::Context { my_pe, n_pes, stride, heap_stride, .. } = team.ctx;
+fn handshake(segment: &GpuSegment, team: device::Team) -> impl Iterator<Item = (usize, MemoryOp)> {
+    let device::Context { my_pe, n_pes, start, stride, .. } = team.ctx;
     let flag = move |of: i32| team.work as usize + WORK_HOST_OFFSET + of as usize * size_of::<u64>();
     let others = move || (0..n_pes).filter(move |&pe| pe != my_pe);
-    let on = move |pe: i32| flag(my_pe).wrapping_add_signed(((pe - my_pe) * stride) as isize * heap_stride as isize);
+    let on =
+        move |pe: i32| segment.translate(flag(my_pe), (start + pe * stride) as usize).expect("the team is on one node");
     let flip = |word, from| [(word, MemoryOp::WaitEqual(from)), (word, MemoryOp::Write(1 - from))];
     others().flat_map(move |pe| flip(on(pe), 0)).chain(others().flat_map(move |pe| flip(flag(pe), 1)))
 }

@@ -14,21 +14,25 @@ struct Arguments {
     char *word;
     uint64_t value, compare;
     int option, meet;
+    long pe;
 };
 
 // Applies an AtomicOp to the word, and returns its old value.
-template <class W> OXSHMEM_DEVICE W apply(const Arguments &a) {
-    W *word = reinterpret_cast<W *>(a.word), value = W(a.value);
-    switch (a.option) {
+template <class W> OXSHMEM_DEVICE W apply(int op, W *word, W value, W compare) {
+    switch (op) {
     case OP_Fetch: return load(word);
     case OP_Set: return store(word, value), 0;
     case OP_Swap: return update<Update::swap>(word, value);
-    case OP_CompareSwap: return compare_swap(word, W(a.compare), value);
+    case OP_CompareSwap: return compare_swap(word, compare, value);
     case OP_Add: return update<Update::add>(word, value);
     case OP_And: return update<Update::bit_and>(word, value);
     case OP_Or: return update<Update::bit_or>(word, value);
     default: return update<Update::bit_xor>(word, value);
     }
+}
+
+template <class W> OXSHMEM_DEVICE W apply(const Arguments &a) {
+    return apply(a.option, reinterpret_cast<W *>(a.word), W(a.value), W(a.compare));
 }
 
 // One thread. `dest`, if there is one, gets the old value.

@@ -33,6 +33,8 @@ pub(super) struct Arguments {
     pub option: i32,
     /// Whether a collective waits for its peers itself.
     pub meet: i32,
+    /// The world PE that a kernel addresses through the rings.
+    pub pe: i64,
 }
 
 /// One kernel. A number is the size of an element.
@@ -52,7 +54,18 @@ pub(super) enum Kernel {
     Alltoalls(usize),
     Reduce(ReduceOp, &'static str),
     Scan(&'static str),
+    // The rest exist only in a job with send rings.
+    FarPut,
+    FarGet,
+    FarStore,
+    FarAtomic(usize),
+    Quiet,
+    /// The offload thread's, which launches it itself.
+    Serve,
 }
+
+/// The value of [`Arguments::meet`] for a team that spans nodes, whose collectives take one block.
+pub(super) const ACROSS_NODES: i32 = 2;
 
 /// The sizes of the elements that strided kernels move.
 pub(super) const WORDS: [usize; 5] = [1, 2, 4, 8, 16];
@@ -88,7 +101,7 @@ pub(super) fn element_type(Operation { op, class, size }: Operation) -> Option<&
 }
 
 impl Kernel {
-    fn all() -> Vec<Self> {
+    fn all(rings: bool) -> Vec<Self> {
         use Kernel::*;
         use ReduceOp::*;
         let mut all = vec![Copy, PutSignal, Wait, Barrier, Broadcast, Collect, Fcollect, Alltoall];
@@ -102,6 +115,9 @@ impl Kernel {
                 all.push(Reduce(op, name));
                 all.extend((op == Sum).then_some(Scan(name)));
             }
+        }
+        if rings {
+            all.extend([FarPut, FarGet, FarStore, FarAtomic(4), FarAtomic(8), Quiet, Serve]);
         }
         all
     }
@@ -133,23 +149,33 @@ impl Kernel {
                 format!("stream::reduce<{op:?}>(a.team, {}, a.count, a.meet)", buffers(element))
             }
             Self::Scan(element) => format!("stream::scan(a.team, {}, a.count, a.option, a.meet)", buffers(element)),
+            Self::FarPut => "far_put_kernel(a)".into(),
+            Self::FarGet => "far_get_kernel(a)".into(),
+            Self::FarStore => "far_store_kernel(a)".into(),
+            Self::FarAtomic(size) => format!("far_atomic_kernel<Word<{size}>>(a)"),
+            Self::Quiet => "quiet_kernel(a)".into(),
+            Self::Serve => "serve(a)".into(),
         }
     }
 }
 
-fn source(kernels: &[Kernel]) -> String {
+fn source(kernels: &[Kernel], rings: bool) -> String {
     use AtomicOp::*;
-    let mut text = String::new();
-    for op in [Fetch, Set, Swap, CompareSwap, Add, And, Or] {
+    let mut text = String::from(if rings { "" } else { "#define OXSHMEM_DEVICE_ONE_NODE\n" });
+    for op in [Fetch, Set, Swap, CompareSwap, Add, And, Or, Xor] {
         writeln!(text, "#define OP_{op:?} {}", op as u8).unwrap();
     }
     text += include_str!("kernels.cu");
+    if rings {
+        text = text + include_str!("far.cu") + &crate::offload::kernel_source();
+    }
     writeln!(text, "static_assert(sizeof(Arguments) == {});", size_of::<Arguments>()).unwrap();
     for kernel in kernels {
         let (name, body) = (kernel.name(), kernel.body());
         // Room for two blocks on a multiprocessor limits the registers, which would otherwise halve the grids below.
         let declaration = "extern \"C\" __global__ void __launch_bounds__(stream::max_threads, 2)";
-        writeln!(text, "{declaration} {name}(const Arguments a) {{ {body}; }}").unwrap();
+        let parameter = if *kernel == Kernel::Serve { "Service" } else { "Arguments" };
+        writeln!(text, "{declaration} {name}(const {parameter} a) {{ {body}; }}").unwrap();
     }
     text
 }
@@ -187,29 +213,30 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
-    /// The kernels in `context`. This PE is number `place` of the `neighbours` on its node.
+    /// The kernels in `context`. This is PE `me` of `n_pes`, which may need send `rings`.
     ///
     /// They stay for the next init, because CUDA keeps some GPU memory each time that code is unloaded.
-    pub fn get(context: Context, place: usize, neighbours: usize) -> gpu::Result<Arc<Self>> {
+    pub fn get(context: Context, me: usize, n_pes: usize, rings: bool) -> gpu::Result<Arc<Self>> {
         static KEPT: Mutex<Option<Arc<Kernels>>> = Mutex::new(None);
         let mut kept = KEPT.lock().unwrap();
-        let usable = kept.take().filter(|kernels| kernels.context == context);
-        let kernels = usable.map_or_else(|| Self::load(context, place, neighbours).map(Arc::new), Ok)?;
+        let usable = kept
+            .take()
+            .filter(|kernels| kernels.context == context && kernels.functions.contains_key(&Kernel::Serve) == rings);
+        let kernels = usable.map_or_else(|| Self::load(context, me, n_pes, rings).map(Arc::new), Ok)?;
         Ok(kept.insert(kernels).clone())
     }
 
-    fn load(context: Context, place: usize, neighbours: usize) -> gpu::Result<Self> {
+    fn load(context: Context, me: usize, n_pes: usize, rings: bool) -> gpu::Result<Self> {
         // Neighbours begin at different parts, and find each other's in the cache.
-        let (all, turns) = (Kernel::all(), AtomicUsize::new(0));
+        let (all, turns) = (Kernel::all(rings), AtomicUsize::new(0));
+        let first = me * PARTS / n_pes.min(PARTS);
         let take_parts = || {
             // Relaxed: the count orders nothing.
             let turns =
                 std::iter::repeat_with(|| turns.fetch_add(1, Ordering::Relaxed)).take_while(|&turn| turn < PARTS);
             let parts = turns.map(|turn| {
-                let part = Vec::from_iter(
-                    all.iter().copied().skip((turn + place * PARTS / neighbours) % PARTS).step_by(PARTS),
-                );
-                build(context, "kernels.cu", &source(&part)).map(|module| (part, module))
+                let part = Vec::from_iter(all.iter().copied().skip((turn + first) % PARTS).step_by(PARTS));
+                build(context, "kernels.cu", &source(&part, rings)).map(|module| (part, module))
             });
             parts.collect::<Vec<_>>()
         };
@@ -231,6 +258,10 @@ impl Kernels {
         Ok(Self { context, functions, multiprocessors: multiprocessors as u32, _modules: modules })
     }
 
+    pub fn function(&self, kernel: Kernel) -> Function {
+        self.functions[&kernel].0
+    }
+
     /// Queues `kernel`, in a shape that suits writing `bytes` on a GPU where the kernels of `sharers` PEs run at once.
     ///
     /// # Safety
@@ -245,8 +276,13 @@ impl Kernels {
     ) -> gpu::Result<()> {
         let (function, resident) = self.functions[&kernel];
         let (blocks, threads) = match kernel {
-            Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait => (1, 1),
-            Kernel::PutSignal => oxshmem_device::launch_shape(bytes, 1),
+            Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait | Kernel::FarStore | Kernel::FarAtomic(_) => (1, 1),
+            // The consumer moves long data itself.
+            Kernel::FarPut | Kernel::FarGet if arguments.count == 1 && bytes > 4096 => (1, 64),
+            _ if arguments.meet == ACROSS_NODES => oxshmem_device::launch_shape(usize::MAX >> 1, 1),
+            Kernel::PutSignal | Kernel::FarPut | Kernel::FarGet | Kernel::Quiet => {
+                oxshmem_device::launch_shape(bytes, 1)
+            }
             _ if arguments.meet != 0 => {
                 oxshmem_device::launch_shape(bytes, resident / (sharers * TEAMS_AT_ONCE) as u32)
             }
@@ -270,10 +306,10 @@ mod tests {
         crate::testing::Job::new(1).timeout(std::time::Duration::from_secs(300)).run(|| {
             let Ok(compiler) = Compiler::load(vendor) else { return crate::testing::skip("the GPU kernels", package) };
             let image = compiler
-                .build(program("kernels.cu", &source(&Kernel::all())), arch, None)
+                .build(program("kernels.cu", &source(&Kernel::all(true), true)), arch, None)
                 .unwrap_or_else(|log| panic!("{log}"));
             let image = String::from_utf8_lossy(&image);
-            Kernel::all().iter().for_each(|kernel| assert!(image.contains(&kernel.name()), "{kernel:?}"));
+            Kernel::all(true).iter().for_each(|kernel| assert!(image.contains(&kernel.name()), "{kernel:?}"));
         });
     }
 

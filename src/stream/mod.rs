@@ -6,19 +6,23 @@
 mod blocking;
 mod collective;
 mod copier;
+mod far;
 mod kernels;
+mod rings;
 mod teams;
 mod transfer;
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use copier::{Copier, Direction, Method};
 use kernels::{Arguments, Kernel, Kernels};
 use oxshmem_device::ErrorRecord;
 use oxshmem_sys::gpu::{self, Function, Module, Pinned, Shape, Stream};
+pub(crate) use rings::Consumer;
+use rings::{Peers, Rings};
 pub(crate) use teams::RESERVED;
 use teams::WorkAreas;
 
@@ -49,6 +53,14 @@ struct Control {
     heap_size: AtomicUsize,
 }
 
+impl Control {
+    fn failure(&self) -> Option<Error> {
+        let text = self.error.message()?;
+        let (routine, cause) = text.split_once(": ").unwrap_or(("a routine", &text));
+        Some(Error::Kernel { routine: routine.into(), cause: cause.into() })
+    }
+}
+
 /// This PE's GPU. Any thread may use it, whichever context is current there.
 pub struct Gpu {
     context: gpu::Context,
@@ -58,9 +70,12 @@ pub struct Gpu {
     /// The longest wait that a kernel with checks allows, or 0 for no limit.
     timeout_ns: u64,
     work_areas: WorkAreas,
+    // The rest is freed in this order, each before what it uses: the consumer, code, streams, pinned memory, the heap.
+    /// These two are set in a job in which some PEs are not mapped.
+    rings: OnceLock<Rings>,
+    peers: OnceLock<Peers>,
     /// A program that uses none of the library's kernels needs no compiler.
     kernels: gpu::Result<Arc<Kernels>>,
-    // The rest is freed in this order, each before what it uses: streams, pinned memory, the heap.
     copier: Copier,
     control: Pinned,
     pub(crate) segment: GpuSegment,
@@ -77,7 +92,7 @@ impl Gpu {
         n_pes: usize,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let kernels = match Kernels::get(context, segment.my_slot, segment.pes.len()) {
+        let kernels = match Kernels::get(context, segment.me(), n_pes, segment.pes.len() < n_pes) {
             Err(error) if !matches!(error, gpu::Error::NoCompiler { .. }) => return Err(error.into()),
             kernels => kernels,
         };
@@ -89,6 +104,8 @@ impl Gpu {
             n_pes,
             timeout_ns: timeout.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(0),
             work_areas: WorkAreas::default(),
+            rings: OnceLock::new(),
+            peers: OnceLock::new(),
             copier,
             kernels,
             control,
@@ -106,9 +123,10 @@ impl Gpu {
         self.sharing
     }
 
-    /// Whether this PE's kernels can address the GPU heap of world PE `pe`; if not, why.
-    pub fn reaches(&self, pe: usize) -> Result<()> {
-        self.segment.slot(pe).map(drop)
+    /// Whether the GPU heap of world PE `pe` is mapped here, or else is reached by the network. An error says why it
+    /// is out of reach.
+    pub fn maps(&self, pe: usize) -> Result<bool> {
+        Ok(self.spot(self.segment.base(), pe)?.mapped.is_some())
     }
 
     /// Compiles and loads CUDA or HIP C++, which may include `shmem_device.h`. The result is cached on disk.
@@ -160,9 +178,7 @@ impl Gpu {
 
     /// What a kernel whose check failed has left to say.
     pub(crate) fn kernel_failure(&self) -> Option<Error> {
-        let text = self.control().error.message()?;
-        let (routine, cause) = text.split_once(": ").unwrap_or(("a routine", &text));
-        Some(Error::Kernel { routine: routine.into(), cause: cause.into() })
+        self.control().failure()
     }
 
     /// The first `len` bytes of the heap, the reserved part included, can now be addressed.

@@ -70,11 +70,13 @@ impl Gpu {
 
     fn context_of(&self, members: &Members) -> Result<device::Context> {
         // Every context leads to the world team, for `shmem_barrier_all`.
-        (0..self.n_pes).try_for_each(|pe| self.reaches(pe))?;
+        (0..self.n_pes).try_for_each(|pe| self.maps(pe).map(drop))?;
         let Members::Strided { start, stride, size } = *members else {
-            unreachable!("on one node, every team is evenly spaced");
+            return Err(Error::Invalid(
+                "kernels need evenly spaced PEs, and this node's are not. Use a split team".into(),
+            ));
         };
-        let my_pe = members.index_of(self.segment.my_slot).expect("a PE is a member of its own teams");
+        let my_pe = members.index_of(self.segment.me()).expect("a PE is a member of its own teams");
         Ok(device::Context {
             my_pe: my_pe as i32,
             n_pes: size as i32,
@@ -86,7 +88,8 @@ impl Gpu {
 
     /// The context of a team of this PE alone.
     pub(super) fn own_context(&self) -> device::Context {
-        let (heap, control, me) = (self.segment.base() as u64, self.control.on_device(), self.segment.my_slot as i32);
+        let (heap, control, me) = (self.segment.base() as u64, self.control.on_device(), self.segment.me() as i32);
+        let (peers, network) = self.rings_for(0);
         device::Context {
             heap,
             heap_stride: self.segment.stride as u64,
@@ -95,12 +98,13 @@ impl Gpu {
             world_work: heap,
             timeout_ns: self.timeout_ns,
             world_pe: me,
-            world_size: self.segment.pes.len() as i32,
+            world_size: self.n_pes as i32,
             my_pe: 0,
             n_pes: 1,
             start: me,
             stride: 1,
-            ..Default::default()
+            peers,
+            network,
         }
     }
 
@@ -141,6 +145,7 @@ impl Gpu {
     }
 
     fn assign(&self, team: &Team, area: usize, ctx: device::Context) -> device::Team {
+        let ctx = device::Context { network: self.rings_for(area).1, ..ctx };
         let record = device::Team { ctx, work: (self.segment.base() + area * WORK_BYTES) as u64 };
         self.work_areas.0.lock().unwrap().teams.insert(team.id, (area, record));
         record

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use oxshmem_sys::gpu::{MemoryKind, MemoryOp, Stream};
 
+use super::far::{Spot, one_block};
 use super::kernels::{Arguments, Kernel, WORDS};
 use super::{Direction, Gpu};
 use crate::ctx::{Cmp, Context, SignalOp};
@@ -64,9 +65,8 @@ impl Gpu {
         // GPUs and their hosts are little-endian.
         let mut bytes = [0; 8];
         bytes[..size].copy_from_slice(bytemuck::bytes_of(&value));
-        let arguments = Arguments { word, value: u64::from_le_bytes(bytes), ..Default::default() };
         // SAFETY: the word is checked.
-        unsafe { self.launch(stream, Kernel::Store(size), 0, arguments) }
+        unsafe { self.store(stream, word, u64::from_le_bytes(bytes), size) }
     }
 
     /// Queues a strided put or get. The symmetric side is on `pe` of `context`, and the other is GPU memory.
@@ -92,7 +92,7 @@ impl Gpu {
             Direction::FromGpu => (Operand::source(symmetric, 0), strides.source, "dest"),
         };
         let span = strides.span(stride)?;
-        let first = self.locate(context, operand.spanning(&span), 1, pe)?.wrapping_add_signed(-span.start);
+        let first = self.locate(context, operand.spanning(&span), 1, pe)?.offset(-span.start);
         if strides.is_empty() {
             return Ok(());
         }
@@ -102,7 +102,7 @@ impl Gpu {
             )));
         }
         // SAFETY: the caller's, and the symmetric side is checked.
-        unsafe { self.copy_strided(stream, direction.order(first, buffer as usize), strides) }
+        unsafe { self.copy_strided(stream, direction, (first, buffer as usize), strides) }
     }
 
     /// Queues a put, and then an update of the symmetric signal on the same PE.
@@ -122,9 +122,18 @@ impl Gpu {
         let (dest, source) = (self.locate(context, Operand::dest(dest, len), 1, pe)?, source as usize);
         // SAFETY: the caller's, and both symmetric addresses are checked.
         unsafe {
-            if (1..=ONE_BLOCK).contains(&len) && self.is_on_device(source)? {
-                let arguments = Arguments { dest, source, count: len, ..on_word(word, update.into()) };
-                return self.launch(stream, Kernel::PutSignal, len, arguments);
+            match dest.mapped.zip(word.mapped) {
+                // With rings, only their consumer may add to a signal.
+                Some(_) if matches!(update, SignalOp::Add(_)) && self.consumer().is_some() => {}
+                Some((dest, word)) if (1..=ONE_BLOCK).contains(&len) && self.is_on_device(source)? => {
+                    let arguments = Arguments { dest, source, count: len, ..on_word(word, update.into()) };
+                    return self.launch(stream, Kernel::PutSignal, len, arguments);
+                }
+                None if len > 0 && self.is_on_device(source)? => {
+                    let signal = on_word(word.own, update.into());
+                    return self.transfer_far(stream, Direction::ToGpu, (dest, source), &one_block(len), signal);
+                }
+                _ => {}
             }
             self.copy(stream, Direction::ToGpu, dest, source, len)?;
             self.update_signal(stream, word, update)
@@ -168,19 +177,20 @@ impl Gpu {
         }
     }
 
-    /// Where a kernel of this PE finds `pe`'s copy of the symmetric `address`.
+    /// Where a kernel of this PE finds `pe`'s copy of the symmetric `address`; null if it is not mapped.
     pub fn ptr(&self, context: &Context, address: *const u8, pe: usize) -> Result<*mut u8> {
-        self.locate(context, Operand::source(address, 1), 1, pe).map(|address| address as *mut u8)
+        self.locate(context, Operand::source(address, 1), 1, pe).map(|spot| spot.mapped.unwrap_or(0) as *mut u8)
     }
 
     /// Checks `operand`, and finds it on `pe`. An empty one may be anywhere, and is returned as it is.
-    fn locate(&self, context: &Context, operand: Operand, align: usize, pe: usize) -> Result<usize> {
+    fn locate(&self, context: &Context, operand: Operand, align: usize, pe: usize) -> Result<Spot> {
         let pe = context.world_pe(pe)?;
         self.check(operand, align)?;
-        if operand.len == 0 { Ok(operand.address) } else { self.segment.translate(operand.address, pe) }
+        let own = operand.address;
+        if operand.len == 0 { Ok(Spot { pe, own, mapped: Some(own) }) } else { self.spot(own, pe) }
     }
 
-    fn locate_signal(&self, context: &Context, signal: *mut u64, pe: usize) -> Result<usize> {
+    fn locate_signal(&self, context: &Context, signal: *mut u64, pe: usize) -> Result<Spot> {
         self.locate(context, Operand::dest(signal.cast(), 8).named("sig_addr"), 8, pe)
     }
 
@@ -188,10 +198,45 @@ impl Gpu {
         Ok(self.segment.holds(address) || self.explain(self.context.memory_kind(address))? == MemoryKind::Device)
     }
 
-    unsafe fn copy(&self, stream: Stream, direction: Direction, gpu: usize, buffer: usize, len: usize) -> Result<()> {
-        let (dest, source) = direction.order(gpu, buffer);
+    pub(super) fn is_pageable(&self, address: usize) -> Result<bool> {
+        Ok(!self.segment.holds(address) && self.explain(self.context.memory_kind(address))? == MemoryKind::Pageable)
+    }
+
+    /// Stores the low `size` bytes of `value`.
+    unsafe fn store(&self, stream: Stream, spot: Spot, value: u64, size: usize) -> Result<()> {
+        let arguments = |word| Arguments { word, value, length: size, ..Default::default() };
         // SAFETY: the caller's.
         unsafe {
+            match spot.mapped {
+                Some(word) => self.launch(stream, Kernel::Store(size), 0, arguments(word)),
+                None => self.launch_far(stream, Kernel::FarStore, spot.pe, arguments(spot.own)),
+            }
+        }
+    }
+
+    /// Queues `atomic` on `word`. The old value goes to `dest`, unless that is 0.
+    pub(super) unsafe fn apply(&self, stream: Stream, word: Spot, atomic: Atomic, dest: usize) -> Result<()> {
+        let (size, arguments) = (atomic.width as usize, |word| Arguments { dest, ..on_word(word, atomic) });
+        // SAFETY: the caller's.
+        unsafe {
+            match word.mapped.filter(|_| self.consumer().is_none()) {
+                Some(word) => self.launch(stream, Kernel::Atomic(size), 0, arguments(word)),
+                None => self.launch_far(stream, Kernel::FarAtomic(size), word.pe, arguments(word.own)),
+            }
+        }
+    }
+
+    unsafe fn copy(&self, stream: Stream, direction: Direction, gpu: Spot, buffer: usize, len: usize) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            let Some(mapped) = gpu.mapped else {
+                if !self.is_pageable(buffer)? {
+                    return self.transfer_far(stream, direction, (gpu, buffer), &one_block(len), Arguments::default());
+                }
+                // As the drivers' own copies of such memory do, it blocks the host.
+                return self.synchronize(stream).and_then(|()| self.copy_now(direction, gpu, buffer, len));
+            };
+            let (dest, source) = direction.order(mapped, buffer);
             match len {
                 0 => Ok(()),
                 _ if self.is_on_device(buffer)? => {
@@ -202,13 +247,18 @@ impl Gpu {
         }
     }
 
-    /// Both sides are addresses that a kernel can use.
+    /// `buffer` is an address that a kernel can use.
     pub(super) unsafe fn copy_strided(
         &self,
         stream: Stream,
-        (dest, source): (usize, usize),
+        direction: Direction,
+        (gpu, buffer): (Spot, usize),
         strides: &Strides,
     ) -> Result<()> {
+        let Some((dest, source)) = gpu.mapped.map(|mapped| direction.order(mapped, buffer)) else {
+            // SAFETY: the caller's.
+            return unsafe { self.transfer_far(stream, direction, (gpu, buffer), strides, Arguments::default()) };
+        };
         let all = dest | source | strides.dest as usize | strides.source as usize | strides.block;
         let size = WORDS.into_iter().rfind(|&size| all.is_multiple_of(size)).expect("all are multiples of 1");
         let arguments = Arguments {
@@ -226,21 +276,25 @@ impl Gpu {
         }
     }
 
-    unsafe fn update_signal(&self, stream: Stream, word: usize, update: SignalOp) -> Result<()> {
+    unsafe fn update_signal(&self, stream: Stream, word: Spot, update: SignalOp) -> Result<()> {
         // SAFETY: the caller's.
         unsafe {
-            match update {
-                SignalOp::Set(value) if !self.sharing.overlap => {
+            match (update, word.mapped) {
+                (SignalOp::Set(value), None) => self.store(stream, word, value, 8),
+                (SignalOp::Set(value), Some(word)) if !self.sharing.overlap => {
                     self.explain(stream.memory_ops([(word, MemoryOp::Write(value))]))
                 }
-                _ => self.launch(stream, Kernel::Atomic(8), 0, on_word(word, update.into())),
+                (SignalOp::Set(_), Some(word)) => {
+                    self.launch(stream, Kernel::Atomic(8), 0, on_word(word, update.into()))
+                }
+                (SignalOp::Add(_), _) => self.apply(stream, word, update.into(), 0),
             }
         }
     }
 }
 
 /// The arguments of a kernel that applies `atomic` to `word`.
-pub(super) fn on_word(word: usize, atomic: Atomic) -> Arguments {
+fn on_word(word: usize, atomic: Atomic) -> Arguments {
     Arguments { word, value: atomic.operand, compare: atomic.compare, option: atomic.op as i32, ..Default::default() }
 }
 

@@ -147,22 +147,6 @@ fn peers_are_matched_by_uuid_whatever_each_calls_its_gpu() {
     });
 }
 
-#[test]
-fn gpu_calls_reach_the_node_and_say_why_they_reach_no_further() {
-    Machine::with_pes(4).job().nodes(2).run(|| {
-        Pe::run(|pe| {
-            let (array, neighbour, far) = (pe.zeros::<usize>(1), pe.me ^ 1, pe.me ^ 2);
-            pe.gpu.put(&array, &[pe.me], neighbour);
-            pe.shmem.barrier_all();
-            assert_eq!(array.to_vec(), [neighbour]);
-            // SAFETY: the call is refused.
-            let refusal = unsafe { pe.raw.context().p(array.as_ptr(), 1, far) }.unwrap_err().to_string();
-            assert!(refusal.contains(&format!("PE {far} is not mapped here (it is on another node")), "{refusal}");
-            assert!(matches!(pe.gpu.device_team(pe.shmem.world()), Err(oxshmem::Error::GpuUnmapped { .. })));
-        })
-    });
-}
-
 mod simulated {
     use super::*;
 

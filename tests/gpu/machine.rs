@@ -13,6 +13,7 @@ pub struct Machine {
     /// A value of `SIMULATED_GPU`, or none for the real driver.
     simulated: Option<&'static str>,
     n_pes: usize,
+    nodes: usize,
 }
 
 impl Machine {
@@ -25,28 +26,37 @@ impl Machine {
         Self::real_or(&[("cuda", 1), ("cuda", 4)])
     }
 
+    /// One on which kernels may wait for other PEs' kernels. The simulated driver has no time slices.
+    pub fn concurrent(n_pes: usize) -> Self {
+        if is_real() { Self::with_pes(n_pes) } else { Self::simulated("cuda-mps", n_pes) }
+    }
+
+    pub fn on_nodes(self, nodes: usize) -> Self {
+        Self { nodes, ..self }
+    }
+
     /// For behaviour that does not depend on the number of PEs.
     pub fn pair() -> Self {
         Self::with_pes(2)
     }
 
     pub fn with_pes(n_pes: usize) -> Self {
-        Self { simulated: (!is_real()).then_some("cuda"), n_pes }
+        Self { simulated: (!is_real()).then_some("cuda"), n_pes, nodes: 1 }
     }
 
     pub fn simulated(driver: &'static str, n_pes: usize) -> Self {
-        Self { simulated: Some(driver), n_pes }
+        Self { simulated: Some(driver), n_pes, nodes: 1 }
     }
 
     fn real_or(simulated: &[(&'static str, usize)]) -> Vec<Self> {
         match std::env::var("OXSHMEM_TEST_GPU") {
-            Ok(sizes) => sizes.split(',').map(|n| Self { simulated: None, n_pes: n.parse().unwrap() }).collect(),
+            Ok(sizes) => sizes.split(',').map(|n| Self::with_pes(n.parse().unwrap())).collect(),
             Err(_) => simulated.iter().map(|&(driver, n_pes)| Self::simulated(driver, n_pes)).collect(),
         }
     }
 
     pub fn job(&self) -> Job {
-        let job = Job::new(self.n_pes).timeout(Duration::from_secs(90));
+        let job = Job::new(self.n_pes).nodes(self.nodes).timeout(Duration::from_secs(90));
         let variables = self.simulated.map(oxshmem_simulated_gpu::environment).into_iter().flatten();
         variables.fold(job, |job, (name, value)| job.env(name, value))
     }

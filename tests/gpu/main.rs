@@ -6,14 +6,15 @@ mod heap;
 mod kernels;
 mod lifecycle;
 mod machine;
+mod network;
 #[cfg(feature = "trace")]
 mod trace;
 mod transfers;
 
 use machine::{Machine, Pe};
 
-/// Makes a test of each behaviour, and one of them all in a row. A real GPU takes seconds to start, so `run.sh` runs
-/// only that one.
+/// Makes a test of each behaviour, and a function of them all in a row. A real GPU takes seconds to start, so `run.sh`
+/// runs only that.
 macro_rules! behaviours {
     ($($module:ident::$name:ident,)*) => {
         mod each {
@@ -23,19 +24,20 @@ macro_rules! behaviours {
             })*
         }
 
-        #[test]
-        fn every_behaviour_holds_after_the_others() {
-            let all = |pe: &Pe| {
-                $(let start = std::time::Instant::now();
-                $module::$name(pe);
-                pe.shmem.barrier_all();
-                if pe.me == 0 {
-                    eprintln!("{} PEs: {} ({:.0?})", pe.n, stringify!($name), start.elapsed());
-                })*
-            };
-            Machine::widest().iter().for_each(|machine| machine.run(all));
+        fn every_behaviour(pe: &Pe) {
+            $(let start = std::time::Instant::now();
+            $module::$name(pe);
+            pe.shmem.barrier_all();
+            if pe.me == 0 {
+                eprintln!("{} PEs: {} ({:.0?})", pe.n, stringify!($name), start.elapsed());
+            })*
         }
     };
+}
+
+#[test]
+fn every_behaviour_holds_after_the_others() {
+    Machine::widest().iter().for_each(|machine| machine.run(every_behaviour));
 }
 
 behaviours! {

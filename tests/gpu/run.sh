@@ -9,7 +9,7 @@ job() { echo "== $*" && "$oshrun" --timeout 120 -np "$@"; }
 
 # One test at a time: some fill the GPU's memory, or count what is free.
 tests() { "$programs/gpu_tests" --test-threads=1 --nocapture "$@"; }
-tests --skip each:: --skip simulated:: --skip lifecycle::a_fail
+tests --skip each:: --skip simulated:: --skip ::a_fail
 job 3 "$programs/gpu_from_c"
 job 4 "$programs/gpu_ring"
 if [ -e "$programs/runtime" ]; then
@@ -20,7 +20,7 @@ if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/nu
     for program in gpu_from_c gpu_ring; do job 2 compute-sanitizer --error-exitcode 1 "$programs/$program"; done
 fi
 # These end with kernels running or faulted, after which an MPS server refuses clients for a moment.
-for test in a_failed_check a_failing_exit; do
-    tests lifecycle::$test
+for test in a_failed_check a_failing_exit a_failed_request a_failed_peer; do
+    tests $test
     sleep 2
 done

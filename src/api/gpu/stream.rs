@@ -76,6 +76,12 @@ impl<'a> Stream<'a> {
         unsafe { self.raw.replay(&graph.0) }.map_err(Into::into).or_panic("replay");
     }
 
+    /// Completes what kernels have asked of PEs that are not mapped. If all PEs are mapped, it queues nothing.
+    #[track_caller]
+    pub fn quiet(&self) {
+        self.gpu.raw.quiet_on(self.raw).or_panic("quiet");
+    }
+
     /// Copies this PE's `source` to `dest` on `pe`.
     #[track_caller]
     pub fn put<T: Pod>(&self, dest: &Slice<T>, source: &Slice<T>, pe: usize) {

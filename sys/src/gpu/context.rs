@@ -91,6 +91,13 @@ impl Context {
         set_current(self.device.driver, self.token)
     }
 
+    /// Makes it the context of a helper thread, whose queries and waits must not spoil other threads' captures.
+    pub fn serve_from_this_thread(self) -> Result<()> {
+        let mut mode = super::table::CAPTURE_RELAXED;
+        // SAFETY: a valid pointer.
+        self.make_current().and_then(|()| self.with(|api| unsafe { api.capture_mode(&mut mode) }))
+    }
+
     /// False once the application has reset the device, or the driver has been [abandoned](Driver::abandon).
     pub fn is_alive(self) -> bool {
         !self.device.driver.is_abandoned() && Self::new(self.device, self.token).is_ok_and(|now| now.id == self.id)

@@ -94,7 +94,8 @@ impl Driver {
         self.abandoned.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_abandoned(&self) -> bool {
+    /// Whether it has been [abandoned](Self::abandon).
+    pub fn is_abandoned(&self) -> bool {
         self.abandoned.load(Ordering::Relaxed)
     }
 

@@ -37,6 +37,11 @@ impl Stream {
         Self { context, raw: raw as usize }
     }
 
+    /// The context that it belongs to.
+    pub fn context(self) -> Context {
+        self.context
+    }
+
     /// The driver's handle.
     pub fn as_raw(self) -> *mut c_void {
         self.raw as Handle
@@ -51,10 +56,7 @@ impl Stream {
     /// Whether all that was queued is complete.
     pub fn is_idle(self) -> Result<bool> {
         // SAFETY: the stream is valid.
-        match self.context.with(|api| unsafe { api.stream_query(self.as_raw()) }) {
-            Err(Error::Call { code: table::NOT_READY, .. }) => Ok(false),
-            result => result.map(|()| true),
-        }
+        is_ready(self.context.with(|api| unsafe { api.stream_query(self.as_raw()) }))
     }
 
     /// Queues a copy between any two kinds of memory.
@@ -142,6 +144,13 @@ impl Stream {
     }
 }
 
+fn is_ready(answer: Result<()>) -> Result<bool> {
+    match answer {
+        Err(Error::Call { code: table::NOT_READY, .. }) => Ok(false),
+        answer => answer.map(|()| true),
+    }
+}
+
 /// A stream of our own. It does not wait for the default stream, on which a kernel may be waiting for it.
 pub struct OwnedStream(Stream);
 
@@ -151,6 +160,16 @@ impl OwnedStream {
         // SAFETY: a valid out-parameter.
         let raw = context.with(|api| output(|raw| unsafe { api.stream_create(raw, table::STREAM_NON_BLOCKING) }))?;
         Ok(Self(Stream { context, raw: raw as usize }))
+    }
+
+    /// Creates one whose work goes before that of ordinary streams.
+    pub fn urgent(context: Context) -> Result<Self> {
+        // Lower numbers go first, and both drivers clamp them to the device's range.
+        // SAFETY: a valid out-parameter.
+        let create = |api: &table::Shared| {
+            output(|raw| unsafe { api.stream_create_urgent(raw, table::STREAM_NON_BLOCKING, -99) })
+        };
+        Ok(Self(Stream { context, raw: context.with(create)? as usize }))
     }
 }
 
@@ -181,6 +200,12 @@ impl Event {
         // SAFETY: a valid out-parameter.
         let raw = context.with(|api| output(|raw| unsafe { api.event_create(raw, table::EVENT_UNTIMED) }))?;
         Ok(Self { context, raw: raw as usize })
+    }
+
+    /// Whether its stream has passed it.
+    pub fn is_complete(&self) -> Result<bool> {
+        // SAFETY: the event is valid.
+        is_ready(self.context.with(|api| unsafe { api.event_query(self.raw as Handle) }))
     }
 
     /// Waits until its stream has passed it.

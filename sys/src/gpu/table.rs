@@ -52,13 +52,17 @@ functions! {
         fill = cuMemsetD8Async | hipMemsetD8Async (dest: Handle, byte: u8, len: usize, stream: Handle);
 
         stream_create = cuStreamCreate | hipStreamCreateWithFlags (stream: *mut Handle, flags: c_uint);
+        stream_create_urgent = cuStreamCreateWithPriority | hipStreamCreateWithPriority
+            (stream: *mut Handle, flags: c_uint, priority: c_int);
         stream_destroy = cuStreamDestroy_v2 | hipStreamDestroy (stream: Handle);
         stream_query = cuStreamQuery | hipStreamQuery (stream: Handle);
         stream_synchronize = cuStreamSynchronize | hipStreamSynchronize (stream: Handle);
         event_create = cuEventCreate | hipEventCreateWithFlags (event: *mut Handle, flags: c_uint);
         event_destroy = cuEventDestroy_v2 | hipEventDestroy (event: Handle);
         event_record = cuEventRecord | hipEventRecord (event: Handle, stream: Handle);
+        event_query = cuEventQuery | hipEventQuery (event: Handle);
         event_synchronize = cuEventSynchronize | hipEventSynchronize (event: Handle);
+        capture_mode = cuThreadExchangeStreamCaptureMode | hipThreadExchangeStreamCaptureMode (mode: *mut c_int);
         capture_begin = cuStreamBeginCapture_v2 | hipStreamBeginCapture (stream: Handle, mode: c_int);
         capture_end = cuStreamEndCapture | hipStreamEndCapture (stream: Handle, graph: *mut Handle);
         graph_destroy = cuGraphDestroy | hipGraphDestroy (graph: Handle);

@@ -111,6 +111,9 @@ export! {
     cuStreamCreate | hipStreamCreateWithFlags(stream: *mut *mut Object<Queue>, _flags: u32) {
         *stream = Object::create(Queue::new())?
     }
+    cuStreamCreateWithPriority | hipStreamCreateWithPriority(stream: *mut *mut Object<Queue>, _flags: u32, _priority: i32) {
+        *stream = Object::create(Queue::new())?
+    }
     cuStreamDestroy_v2 | hipStreamDestroy(stream: *mut Object<Queue>) { Object::destroy(stream)? }
     cuStreamQuery | hipStreamQuery(stream: Stream) { require(Queue::of(stream)?.unfinished.load(SeqCst) == 0, NOT_READY)? }
     cuStreamSynchronize | hipStreamSynchronize(stream: Stream) { Queue::of(stream)?.synchronize()? }
@@ -139,8 +142,10 @@ export! {
         unfinished.fetch_add(1, SeqCst);
         enqueue(stream, move || _ = unfinished.fetch_sub(1, SeqCst))?
     }
+    cuEventQuery | hipEventQuery(event: &Event) { require(event.0.load(SeqCst) == 0, NOT_READY)? }
     cuEventSynchronize | hipEventSynchronize(event: &Event) { wait_until(|| event.0.load(SeqCst) == 0) }
 
+    cuThreadExchangeStreamCaptureMode | hipThreadExchangeStreamCaptureMode(_mode: usize) {}
     cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream: Stream, _mode: i32) {
         require(Queue::of(stream)?.captured.lock().unwrap().replace(Vec::new()).is_none(), INVALID_VALUE)?
     }

@@ -1,0 +1,268 @@
+//! A batch's life at its origin: it gathers requests, gets its bulk from the GPU, is sent, and has its reply delivered.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use oxshmem_sys::gpu::{self, Context, Event, OwnedStream};
+
+use super::batch::Batch;
+use super::post::{Arena, Heading, Message, Post, Room, Subject};
+use super::request::{Local, Request};
+use super::{Fault, Map};
+
+/// While a PE has this many batches to answer, the next one for it waits until it is full. So a lone request leaves at
+/// once, and batches grow with the load.
+const EAGER: usize = 3;
+
+pub(super) struct Origin {
+    context: Context,
+    // Before the arena, which its copies use.
+    stream: OwnedStream,
+    spare_events: Vec<Event>,
+    arena: Arena,
+    spare_batches: Vec<Batch>,
+    /// The number of batches begun, and so the next one's serial number.
+    begun: u64,
+    incomplete: BTreeSet<u64>,
+    peers: Map<usize, Peer>,
+    /// The batches that take requests, each with its PE and serial number.
+    open: Vec<(usize, u64, Batch)>,
+    /// Those that wait for room.
+    closed: VecDeque<(usize, u64, Batch)>,
+    /// Those that have room, by serial number.
+    flights: BTreeMap<u64, Flight>,
+    /// The flights whose copies are queued on the stream, in its order.
+    copying: VecDeque<(u64, Event)>,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// Where in `open` its batch is.
+    open: Option<usize>,
+    turns: u64,
+    /// How many of its batches are closed and not complete.
+    unanswered: usize,
+}
+
+struct Flight {
+    pe: usize,
+    batch: Batch,
+    heading: Heading,
+    room: Room,
+    stage: Stage,
+    /// The target's ticket for the bulk, from when it has come until it is used.
+    ticket: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// The GPU is filling the bulk.
+    Gathering,
+    /// The bulk waits for its ticket.
+    Gathered,
+    Sent,
+    /// The reply is in its room, or is coming as a parcel.
+    Answered,
+    /// The GPU is emptying the reply.
+    Delivering,
+    Delivered,
+}
+
+impl Origin {
+    pub fn new(context: Context, node: Option<usize>) -> gpu::Result<Self> {
+        let (spare_events, spare_batches, incomplete, peers, open, closed, flights, copying) = Default::default();
+        let (stream, arena) = (OwnedStream::urgent(context)?, Arena::new(context, node)?);
+        #[rustfmt::skip]
+        return Ok(Self {
+            context, stream, spare_events, arena, spare_batches, begun: 0, incomplete, peers, open, closed, flights, copying,
+        });
+    }
+
+    /// Whether it has room for more requests.
+    pub fn has_room(&self) -> bool {
+        self.closed.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.incomplete.is_empty()
+    }
+
+    /// All batches with lower serial numbers than this are complete.
+    pub fn complete(&self) -> u64 {
+        self.incomplete.first().copied().unwrap_or(self.begun)
+    }
+
+    /// Adds a request to the batches, and returns how many have been begun.
+    #[inline]
+    pub fn take(&mut self, request: Request) -> u64 {
+        let mut rest = match request {
+            Request::Access(access) => Some(access),
+            Request::Fence => {
+                self.open.iter_mut().for_each(|(.., batch)| batch.fence());
+                None
+            }
+        };
+        while let Some(access) = rest {
+            let index = *self.peers.entry(access.pe).or_default().open.get_or_insert_with(|| {
+                self.open.push((access.pe, self.begun, self.spare_batches.pop().unwrap_or_default()));
+                self.incomplete.insert(self.begun);
+                self.begun += 1;
+                self.open.len() - 1
+            });
+            rest = self.open[index].2.push(access).inspect(|_| self.close(index));
+        }
+        self.begun
+    }
+
+    fn close(&mut self, index: usize) {
+        let closed @ (pe, ..) = self.open.swap_remove(index);
+        self.closed.push_back(closed);
+        self.peer(pe).unanswered += 1;
+        self.peer(pe).open = None;
+        if let Some(&(moved, ..)) = self.open.get(index) {
+            self.peer(moved).open = Some(index);
+        }
+    }
+
+    fn peer(&mut self, pe: usize) -> &mut Peer {
+        self.peers.entry(pe).or_default()
+    }
+
+    /// Takes a target's answer.
+    pub fn hear(&mut self, message: &Message) -> Result<(), Fault> {
+        let refuse = || Fault::Peer { pe: message.from, what: "an answer that was not asked for" };
+        let flight = self.flights.get_mut(&message.heading.serial).filter(|flight| flight.pe == message.from);
+        let Flight { heading, room, stage, ticket, .. } = flight.ok_or_else(refuse)?;
+        match (message.subject, *stage) {
+            (Subject::Ready, Stage::Gathering | Stage::Gathered) => *ticket = Some(message.heading.ticket),
+            (Subject::Done, Stage::Sent) if message.body().len() == heading.layout.reply().len() => {
+                // SAFETY: the reply is not coming as a parcel, or the stage would be past this one.
+                unsafe { room.bytes(heading.layout.reply()) }.copy_from_slice(message.body());
+                *stage = Stage::Answered;
+            }
+            _ => return Err(refuse()),
+        }
+        Ok(())
+    }
+
+    /// Moves every batch on as far as it can go, and says whether any moved.
+    pub fn advance(&mut self, post: &Post) -> gpu::Result<bool> {
+        let mut moved = false;
+        while let Some((serial, event)) = self.copying.front()
+            && event.is_complete()?
+        {
+            let flight = self.flights.get_mut(serial).expect("a flight outlasts its copies");
+            match flight.stage {
+                Stage::Gathering => flight.gathered(post),
+                _ => flight.stage = Stage::Delivered,
+            }
+            self.spare_events.extend(self.copying.pop_front().map(|(_, event)| event));
+            moved = true;
+        }
+
+        let is_due = |flight: &Flight| match flight.stage {
+            Stage::Gathered => flight.ticket.is_some(),
+            Stage::Answered | Stage::Delivered => flight.room.is_settled(),
+            _ => false,
+        };
+        let mut from = 0;
+        while let Some((&serial, flight)) = self.flights.range_mut(from..).find(|(_, flight)| is_due(flight)) {
+            match (flight.stage, flight.ticket.take()) {
+                (Stage::Gathered, Some(ticket)) => {
+                    post.send_parcel(flight.pe, ticket, &flight.room, flight.heading.layout.bulk());
+                    flight.sent();
+                }
+                (Stage::Answered, _) => self.deliver(serial)?,
+                _ => self.finish(serial),
+            }
+            (from, moved) = (serial, true);
+        }
+
+        for index in (0..self.open.len()).rev() {
+            if self.peer(self.open[index].0).unanswered < EAGER {
+                self.close(index);
+            }
+        }
+        while let Some(room) = self.closed.front().and_then(|(.., batch)| self.arena.take(batch.layout())) {
+            let (pe, serial, batch) = self.closed.pop_front().expect("it has a front");
+            self.start(post, pe, serial, batch, room)?;
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    fn start(&mut self, post: &Post, pe: usize, serial: u64, mut batch: Batch, mut room: Room) -> gpu::Result<()> {
+        let (layout, peer) = (batch.layout(), self.peer(pe));
+        let (mut heading, head) = (Heading::new(Subject::Batch, serial, peer.turns, layout), 0..layout.bulk().start);
+        peer.turns += 1;
+        // SAFETY: the room is fresh.
+        batch.write_head(unsafe { room.bytes(head.clone()) });
+        if !heading.encloses_reply() {
+            heading.ticket = post.expect_parcel(pe, &room, layout.reply());
+        }
+        for (part, source) in batch.sources() {
+            // SAFETY: the room stays until the copy is complete, and a bad GPU address is the driver's error.
+            unsafe { self.stream.copy(room.address(&part), source, part.len()) }?;
+        }
+        if !heading.encloses_bulk() {
+            // The target finds room while the GPU copies.
+            // SAFETY: the copies are into the bulk.
+            post.send_letter(pe, &heading, unsafe { room.bytes(head) });
+        }
+        let mut flight = Flight { pe, batch, heading, room, stage: Stage::Gathering, ticket: None };
+        if layout.bulk().is_empty() {
+            flight.gathered(post)
+        } else {
+            self.await_copies(serial)?
+        }
+        self.flights.insert(serial, flight);
+        Ok(())
+    }
+
+    fn deliver(&mut self, serial: u64) -> gpu::Result<()> {
+        let flight = self.flights.get_mut(&serial).expect("the caller found it");
+        flight.stage = Stage::Delivered;
+        for (part, dest) in flight.batch.fetches() {
+            let source = flight.room.address(&part);
+            // SAFETY: the reply has come, and stays until the copies are complete. The decoder checked the cell.
+            unsafe {
+                match dest {
+                    Local::Host(cell) => crate::mem::copy(cell as *mut u8, source as *const u8, part.len()),
+                    Local::Device(dest) => {
+                        self.stream.copy(dest, source, part.len())?;
+                        flight.stage = Stage::Delivering;
+                    }
+                }
+            }
+        }
+        if flight.stage == Stage::Delivering { self.await_copies(serial) } else { Ok(()) }
+    }
+
+    fn finish(&mut self, serial: u64) {
+        let Flight { pe, mut batch, room, .. } = self.flights.remove(&serial).expect("the caller found it");
+        self.incomplete.remove(&serial);
+        self.peer(pe).unanswered -= 1;
+        self.arena.give_back(room);
+        batch.clear();
+        self.spare_batches.push(batch);
+    }
+
+    fn await_copies(&mut self, serial: u64) -> gpu::Result<()> {
+        let event = self.spare_events.pop().map_or_else(|| Event::new(self.context), Ok)?;
+        self.stream.record(&event).map(|()| self.copying.push_back((serial, event)))
+    }
+}
+
+impl Flight {
+    fn gathered(&mut self, post: &Post) {
+        self.stage = Stage::Gathered;
+        if self.heading.encloses_bulk() {
+            // SAFETY: the GPU has finished, and the only parcel can be the reply.
+            post.send_letter(self.pe, &self.heading, unsafe { self.room.bytes(0..self.heading.layout.bulk().end) });
+            self.sent();
+        }
+    }
+
+    fn sent(&mut self) {
+        self.stage = if self.heading.encloses_reply() { Stage::Sent } else { Stage::Answered };
+    }
+}

@@ -1,0 +1,168 @@
+//! The consumer's end of one send ring. All that the host touches of it is in pinned memory.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use oxshmem_device::{COMPLETION_WORD, Outcome, Queue, SLOT_BYTES, completion_word};
+use oxshmem_sys::gpu::{self, Context, Pinned};
+
+use super::request::{self, Bounds, LONGEST, Request, key};
+
+/// The most that one request fetches into a landing cell.
+const CELL: usize = 256;
+
+// Where things are in a ring's memory. Each writer has cache lines of its own.
+const RECORD: usize = 0;
+const COMPLETION: usize = 128;
+const SLOTS: usize = 256;
+
+pub(super) struct Ring {
+    memory: Pinned,
+    depth: usize,
+    /// How many slots hold complete requests.
+    completed: AtomicU64,
+}
+
+impl Ring {
+    /// `depth` is a power of two.
+    pub fn new(context: Context, node: Option<usize>, depth: usize) -> gpu::Result<Self> {
+        let memory = Pinned::new(context, SLOTS + depth * SLOT_BYTES + (depth + 1) * CELL, node)?;
+        let ring = Self { memory, depth, completed: 0.into() };
+        ring.report(0, Outcome::Nothing);
+        Ok(ring)
+    }
+
+    /// The kernels' record of it. `claims` is zeroed GPU memory, of a `u32` for each slot.
+    pub fn queue(&self, claims: usize) -> Queue {
+        let at = |offset: usize| (self.memory.on_device() + offset) as u64;
+        Queue {
+            ring: at(SLOTS),
+            record: at(RECORD),
+            completions: at(COMPLETION),
+            landing: at(self.landing()),
+            claims: claims as u64,
+            depth: self.depth as u32,
+            n_completions: 1,
+            landing_key: key::LANDING,
+            landing_bytes: CELL as u32,
+            ..Default::default()
+        }
+    }
+
+    /// A test of whether all the requests that kernels have made so far are complete.
+    pub fn caught_up(&self) -> impl Fn() -> bool {
+        // Acquire: pairs with the Release in `Reader::complete`.
+        let completed = || self.completed.load(Ordering::Acquire);
+        let made = self.made(completed());
+        move || completed() >= made
+    }
+
+    /// How many slots kernels have filled, given a count that is at most a ring behind.
+    #[inline]
+    fn made(&self, known: u64) -> u64 {
+        // Acquire: pairs with the fence before a kernel's store, and covers the slots and the data that they name.
+        let index = u32::from_be(self.word(RECORD + 4).load(Ordering::Acquire));
+        known + u64::from((index as u16).wrapping_sub(known as u16))
+    }
+
+    fn report(&self, index: u64, outcome: Outcome) {
+        // Release: pairs with the acquire that ends a kernel's wait, and publishes the landing cells.
+        self.word(COMPLETION + COMPLETION_WORD).store(completion_word(index as u16, outcome), Ordering::Release);
+    }
+
+    fn landing(&self) -> usize {
+        SLOTS + self.depth * SLOT_BYTES
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: an aligned word before the slots, which both sides access atomically.
+        unsafe { AtomicU32::from_ptr(self.memory.as_ptr().add(offset).cast()) }
+    }
+
+    /// Copies a slot that has been filled, so that a faulty kernel cannot change it once it is checked.
+    #[inline]
+    fn copy_slot(&self, index: u64, dest: &mut [u8]) {
+        let offset = SLOTS + (index as usize & (self.depth - 1)) * SLOT_BYTES;
+        // SAFETY: the slot is within the ring, and aligned.
+        let slot = unsafe { self.memory.as_ptr().add(offset).cast::<[u128; SLOT_BYTES / 16]>().read_volatile() };
+        dest.copy_from_slice(bytemuck::bytes_of(&slot));
+    }
+}
+
+/// What the consumer's thread knows of a ring.
+pub(super) struct Reader<'a> {
+    ring: &'a Ring,
+    /// How many slots have been read.
+    taken: u64,
+    /// Runs of requests that are not complete, oldest first.
+    runs: VecDeque<Run>,
+}
+
+struct Run {
+    /// The slots of its last request.
+    last: Range<u64>,
+    /// It is complete once all batches with lower numbers than this are.
+    batches: u64,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(ring: &'a Ring) -> Self {
+        Self { ring, taken: 0, runs: VecDeque::new() }
+    }
+
+    /// Hands the new requests to `take`, up to about `most` slots, and says whether there were any. `take` returns how
+    /// many batches have been begun so far. An error says what was in the ring instead.
+    #[inline]
+    pub fn read(
+        &mut self,
+        most: u64,
+        limits: impl FnOnce() -> (usize, Range<usize>),
+        mut take: impl FnMut(Request) -> u64,
+    ) -> Result<bool, String> {
+        let (ring, made) = (self.ring, self.ring.made(self.taken));
+        if made == self.taken {
+            return Ok(false);
+        }
+        // Relaxed: only this thread stores it.
+        if made - ring.completed.load(Ordering::Relaxed) > ring.depth as u64 {
+            return Err("more requests than the ring holds".into());
+        }
+        // The heap is measured after the record is read, so it has all that those requests may name.
+        let ((n_pes, heap), landing) = (limits(), ring.memory.on_device() + ring.landing());
+        let landing_on_host = ring.memory.as_ptr() as usize + ring.landing();
+        let bounds = Bounds { n_pes, heap, landing: landing..landing + ring.depth * CELL, landing_on_host };
+
+        let (end, mut bytes) = (made.min(self.taken + most), [0; LONGEST]);
+        let mut run = Run { last: 0..self.taken, batches: 0 };
+        while run.last.end < end {
+            let index = run.last.end;
+            ring.copy_slot(index, &mut bytes[..SLOT_BYTES]);
+            run.last = index..index + request::slots(&bytes) as u64;
+            if run.last.end > made {
+                return Err("half of a request".into());
+            } else if run.last.end > index + 1 {
+                ring.copy_slot(index + 1, &mut bytes[SLOT_BYTES..]);
+            }
+            run.batches = take(request::decode(&bytes, index as u16, &bounds)?);
+        }
+        self.taken = run.last.end;
+        if self.runs.back().is_some_and(|previous| previous.batches == run.batches) {
+            self.runs.pop_back();
+        }
+        self.runs.push_back(run);
+        Ok(true)
+    }
+
+    /// Tells the kernels what follows from the first `batches` being complete.
+    #[inline]
+    pub fn complete(&mut self, batches: u64) {
+        let count = self.runs.partition_point(|run| run.batches <= batches);
+        if let Some(run) = self.runs.drain(..count).next_back() {
+            // Release: pairs with the Acquire in `Ring::caught_up`.
+            self.ring.completed.store(run.last.end, Ordering::Release);
+            self.ring.report(run.last.start, Outcome::Done);
+        }
+    }
+}

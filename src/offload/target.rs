@@ -1,0 +1,114 @@
+//! A batch's life at its target: it waits for its turn, for room and for its bulk, is carried out, and is answered.
+
+use std::collections::VecDeque;
+
+use oxshmem_sys::gpu::{self, Context, Function};
+
+use super::agent::Agent;
+use super::post::{Arena, Heading, Message, Post, Room, Subject};
+use super::{Fault, Map};
+
+pub(super) struct Target {
+    // Before the arena, which it uses.
+    agent: Agent,
+    arena: Arena,
+    /// For each origin, how many of its batches have had their turn.
+    turns: Map<usize, u64>,
+    /// The letters that have passed earlier ones, by origin and turn.
+    early: Map<(usize, u64), Message>,
+    /// Those that wait for room.
+    waiting: VecDeque<Message>,
+    admitted: VecDeque<Job>,
+    running: Option<Job>,
+    /// The rooms whose replies are on their way.
+    replying: Vec<Room>,
+}
+
+struct Job {
+    from: usize,
+    heading: Heading,
+    room: Room,
+}
+
+impl Target {
+    pub fn new(context: Context, node: Option<usize>, heap: usize, kernel: Option<Function>) -> gpu::Result<Self> {
+        let arena = Arena::new(context, node)?;
+        let agent = Agent::new(context, node, heap, arena.on_device(), kernel)?;
+        let (turns, early, waiting, admitted, running, replying) = Default::default();
+        Ok(Self { agent, arena, turns, early, waiting, admitted, running, replying })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_none() && self.waiting.is_empty() && self.admitted.is_empty() && self.replying.is_empty()
+    }
+
+    /// Takes a batch for a heap of `heap` bytes.
+    pub fn hear(&mut self, message: Message, heap: usize) -> Result<(), Fault> {
+        let (pe, heading) = (message.from, message.heading);
+        let (bulk, body) = (heading.layout.bulk(), message.body());
+        heading.layout.check(body, heap).map_err(|what| Fault::Peer { pe, what })?;
+        if body.len() != if heading.encloses_bulk() { bulk.end } else { bulk.start } {
+            return Err(Fault::Peer { pe, what: "a batch of the wrong length" });
+        }
+        self.early.insert((pe, heading.turn), message);
+        let turn = self.turns.entry(pe).or_default();
+        while let Some(next) = self.early.remove(&(pe, *turn)) {
+            self.waiting.push_back(next);
+            *turn += 1;
+        }
+        Ok(())
+    }
+
+    /// Moves every batch on as far as it can go, and says whether any moved.
+    pub fn advance(&mut self, post: &Post) -> gpu::Result<bool> {
+        let mut moved = false;
+        for room in self.replying.extract_if(.., |room| room.is_settled()) {
+            self.arena.give_back(room);
+            moved = true;
+        }
+        while let Some(room) = self.waiting.front().and_then(|message| self.arena.take(message.heading.layout)) {
+            let message = self.waiting.pop_front().expect("it has a front");
+            self.admit(post, &message, room);
+            moved = true;
+        }
+
+        if let Some(job) = &mut self.running
+            && !self.agent.is_done(&mut job.room, job.heading.layout)?
+        {
+            return Ok(moved);
+        }
+        let finished = self.running.take();
+        // The GPU starts on the next batch while this one's answer is sent.
+        self.running = self.next_job();
+        if let Some(job) = &mut self.running {
+            self.agent.start(&mut job.room, job.heading.layout)?;
+        }
+        let Some(Job { from, heading, mut room }) = finished else { return Ok(moved || self.running.is_some()) };
+        match heading.layout.reply() {
+            reply if !heading.encloses_reply() => post.send_parcel(from, heading.ticket, &room, reply),
+            // SAFETY: the agent has finished.
+            reply => post.send_letter(from, &heading.about(Subject::Done), unsafe { room.bytes(reply) }),
+        }
+        self.replying.push(room);
+        Ok(true)
+    }
+
+    fn admit(&mut self, post: &Post, message: &Message, mut room: Room) {
+        let &Message { from, heading, .. } = message;
+        // SAFETY: the room is fresh.
+        unsafe { room.bytes(0..message.body().len()) }.copy_from_slice(message.body());
+        if !heading.encloses_bulk() {
+            let mut ready = heading.about(Subject::Ready);
+            ready.ticket = post.expect_parcel(from, &room, heading.layout.bulk());
+            post.send_letter(from, &ready, &[]);
+        }
+        self.admitted.push_back(Job { from, heading, room });
+    }
+
+    /// The oldest batch that has its bulk, and follows none of the same origin. So a slow origin holds up no other.
+    fn next_job(&mut self) -> Option<Job> {
+        let leads = |index: usize, job: &Job| self.admitted.range(..index).all(|earlier| earlier.from != job.from);
+        let index = self.admitted.iter().enumerate().position(|(at, job)| job.room.is_settled() && leads(at, job))?;
+        self.admitted.remove(index)
+    }
+}

@@ -1,0 +1,180 @@
+//! The send rings of a job in which some PEs are not mapped: who consumes them, and the records that lead kernels there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use oxshmem_bootstrap::Bootstrap;
+use oxshmem_device::{self as device, Network, Peer, Queue};
+use oxshmem_sys::gpu::Buffer;
+
+use super::kernels::Kernel;
+use super::{Control, Gpu};
+use crate::error::{Error, Result, fatal};
+use crate::net::Courier;
+use crate::offload::{Fault, Offload, Setup};
+
+/// The default context has the first ring, and teams take turns with the others.
+const RINGS: usize = 4;
+/// Enough slots for a network's round trip at tens of millions of requests a second.
+const DEPTH: usize = 8192;
+
+/// What carries out the requests that kernels write into the rings.
+pub(crate) trait Consumer: Send + Sync {
+    /// The device's address of an array of [`Network`]s, and its length. The first is the default context's.
+    fn networks(&self) -> (usize, usize);
+
+    /// Every PE's heap has grown by `len` bytes at `offset`. All call it together, and get false if memory is short.
+    fn extend(&self, _job: &mut Bootstrap, _offset: usize, _len: usize) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Waits on the host for all the requests that kernels have made so far. A kernel may end without a quiet.
+    fn quiet(&self) -> Result<()>;
+
+    /// Stops, once no PE has any requests left.
+    fn stop(&self);
+}
+
+pub(super) struct Rings {
+    consumer: Box<dyn Consumer>,
+    /// Relaxed: only the thread that finalizes or exits uses it.
+    running: AtomicBool,
+}
+
+/// Where each world PE is, here and on the device.
+pub(super) struct Peers {
+    table: Vec<Peer>,
+    on_device: Buffer,
+}
+
+/// The offload thread, and the records that lead to it.
+struct Offloaded {
+    offload: Offload,
+    networks: Buffer,
+    _records: [Buffer; 3],
+}
+
+impl Consumer for Offloaded {
+    fn networks(&self) -> (usize, usize) {
+        (self.networks.address(), RINGS)
+    }
+
+    fn quiet(&self) -> Result<()> {
+        self.offload.quiet();
+        Ok(())
+    }
+
+    fn stop(&self) {
+        self.offload.stop();
+    }
+}
+
+impl Gpu {
+    /// Starts a host thread as the consumer. It carries requests by `courier`.
+    pub(crate) fn start_offload(&self, courier: Arc<dyn Courier>, node: Option<usize>) -> Result<Box<dyn Consumer>> {
+        // SAFETY: the thread stops before the pinned memory is freed.
+        let control: &'static Control = unsafe { &*std::ptr::from_ref(self.control()) };
+        let (base, driver) = (self.segment.base(), self.context.device().driver());
+        let on_fault = move |fault: Fault| {
+            // The process is on its way out with a status of its own.
+            while driver.is_abandoned() {
+                std::thread::park();
+            }
+            match control.failure().filter(|_| matches!(fault, Fault::Driver(_))) {
+                Some(Error::Kernel { routine, cause }) => fatal(&routine, &cause),
+                _ => fatal("GPU network", &fault),
+            }
+        };
+        let setup = Setup {
+            context: self.context,
+            node,
+            courier,
+            me: self.segment.me(),
+            n_pes: self.n_pes,
+            // Relaxed: a request for a new part comes after the barrier that ends its allocation.
+            heap: Box::new(move || base..base + control.heap_size.load(Ordering::Relaxed)),
+            kernel: self.kernels.as_ref().ok().map(|kernels| kernels.function(Kernel::Serve)),
+            on_fault: Box::new(on_fault),
+        };
+        let for_tests = std::env::var("OXSHMEM_TEST_RING_DEPTH").ok().and_then(|depth| depth.parse().ok());
+        let depth = for_tests.map_or(DEPTH, |depth: usize| depth.clamp(4, device::MAX_DEPTH).next_power_of_two());
+        let offload = Offload::start(setup, RINGS, depth)?;
+
+        let (claims, chunks) = (self.upload(&vec![0u32; RINGS * depth])?, self.upload(&[Offload::CHUNK])?);
+        let queue = |index: usize| offload.queue(index, claims.address() + index * depth * size_of::<u32>());
+        let queues = self.upload(&std::array::from_fn::<_, RINGS, _>(queue))?;
+        let networks = Buffer::new(self.context, RINGS * size_of::<Network>())?;
+        let network = |index: usize| Network {
+            queues: (queues.address() + index * size_of::<Queue>()) as u64,
+            chunks: chunks.address() as u64,
+            world: networks.address() as u64,
+            ..Offload::describe(self.network_template())
+        };
+        self.write_records(networks.address(), &std::array::from_fn::<_, RINGS, _>(network))?;
+        Ok(Box::new(Offloaded { offload, networks, _records: [claims, chunks, queues] }))
+    }
+
+    /// The fields of a context's rings that no consumer changes.
+    pub(crate) fn network_template(&self) -> Network {
+        let device::Context { heap, heap_stride, error, timeout_ns, .. } = self.own_context();
+        Network { heap, heap_stride, error, timeout_ns, ..Default::default() }
+    }
+
+    /// Copies `records` into new GPU memory.
+    pub(crate) fn upload<T: Copy>(&self, records: &[T]) -> Result<Buffer> {
+        let buffer = Buffer::new(self.context, size_of_val(records))?;
+        self.write_records(buffer.address(), records).map(|()| buffer)
+    }
+
+    /// Copies `records` to the GPU's `address`, and waits.
+    pub(crate) fn write_records<T: Copy>(&self, address: usize, records: &[T]) -> Result<()> {
+        // SAFETY: the slice outlives the wait, and a bad GPU address is the driver's error.
+        self.blocking(|stream| Ok(unsafe { stream.copy(address, records.as_ptr() as usize, size_of_val(records)) }?))
+    }
+
+    /// Makes `consumer` this PE's, before the heap has any memory.
+    pub(crate) fn set_consumer(&self, consumer: Box<dyn Consumer>) {
+        self.rings.get_or_init(|| Rings { consumer, running: true.into() });
+    }
+
+    pub(crate) fn consumer(&self) -> Option<&dyn Consumer> {
+        self.rings.get().map(|rings| &*rings.consumer)
+    }
+
+    /// The consumer, for the one caller that is to stop it.
+    pub(crate) fn consumer_to_stop(&self) -> Option<&dyn Consumer> {
+        self.rings.get().filter(|rings| rings.running.swap(false, Ordering::Relaxed)).map(|rings| &*rings.consumer)
+    }
+
+    /// Tells kernels where each PE is. PEs with equal `nodes` have mapped each other's heaps.
+    pub(crate) fn locate_peers(&self, nodes: &[u32]) -> Result<()> {
+        let (base, mine) = (self.segment.base(), nodes[self.segment.me()]);
+        let mapped = |pe| self.segment.translate(base, pe).ok().filter(|_| nodes[pe] == mine);
+        let table = Peer::table(nodes, |pe| mapped(pe).map(|heap| heap.wrapping_sub(base) as i64));
+        let on_device = self.upload(&table)?;
+        self.peers.get_or_init(|| Peers { table, on_device });
+        Ok(())
+    }
+
+    /// The `peers` and `network` of the context that goes with work area number `area`.
+    pub(super) fn rings_for(&self, area: usize) -> (u64, u64) {
+        let Some((consumer, peers)) = self.consumer().zip(self.peers.get()) else { return (0, 0) };
+        let (first, count) = consumer.networks();
+        let index = if area == 0 || count == 1 { 0 } else { 1 + (area - 1) % (count - 1) };
+        (peers.on_device.address() as u64, (first + index * size_of::<Network>()) as u64)
+    }
+
+    /// Whether world PE `pe` is reached through the rings.
+    #[inline]
+    pub(super) fn is_far(&self, pe: usize) -> bool {
+        self.peers.get().is_some_and(|peers| peers.table[pe].distance == Peer::UNMAPPED)
+    }
+
+    /// Whether a team's collectives use the rings.
+    #[inline]
+    pub(super) fn spans_nodes(&self, team: &device::Team) -> bool {
+        let device::Context { start, stride, n_pes, .. } = team.ctx;
+        let ends = |peers: &Peers| [start, start + (n_pes - 1) * stride].map(|pe| peers.table[pe as usize].node_first);
+        self.peers.get().map(ends).is_some_and(|[first, last]| first != last)
+    }
+}

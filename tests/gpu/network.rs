@@ -1,0 +1,148 @@
+//! Jobs in which some PEs' GPU memory is not mapped, so that the offload thread carries the requests.
+
+use std::time::Duration;
+
+use oxshmem::gpu::Shape;
+use oxshmem::{Cmp, SignalOp};
+
+use crate::machine::{Machine, Pe, assert_same, is_real, pattern};
+use crate::{every_behaviour, transfers};
+
+#[path = "../common/routes.rs"]
+#[allow(dead_code, reason = "only the look for libfabric is used")]
+mod routes;
+
+const SOURCE: &str = r#"
+#include <shmem_device.h>
+// Every thread waits. Only PE 0 sends before it has heard.
+extern "C" __global__ void relay(shmemx_device_ctx_t ctx, char *inbox, const char *data, size_t len, unsigned long *signal) {
+    const int me = shmem_my_pe(ctx), next = (me + 1) % shmem_n_pes(ctx);
+    const bool sends = blockIdx.x == 0 && threadIdx.x == 0;
+    if (sends && me == 0) shmem_putmem_signal(ctx, inbox, data, len, signal, 1, SHMEM_SIGNAL_ADD, next);
+    shmem_signal_wait_until(ctx, signal, SHMEM_CMP_NE, 0);
+    if (sends && me != 0) shmem_putmem_signal(ctx, inbox, inbox, len, signal, 1, SHMEM_SIGNAL_ADD, next);
+}
+extern "C" __global__ void fetch(shmemx_device_ctx_t ctx, long *word, size_t index, int pe) {
+    *word = shmem_long_g(ctx, word + index, pe);
+}
+"#;
+
+/// Passes data round the PEs, whose kernels each have `blocks` blocks that all wait for it.
+fn relay(pe: &Pe, blocks: impl Fn(usize) -> usize) {
+    let (module, ctx) =
+        (pe.gpu.compile("network.cu", SOURCE).unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
+    let relay = module.kernel("relay").unwrap();
+    let shape = Shape::linear(blocks(pe.gpu.resident_blocks(relay, Shape::linear(1, 1024)).unwrap()) as u32, 1024);
+    for len in [8usize, 5000, (1 << 20) + 1] {
+        let (inbox, data, signal) = (pe.zeros::<u8>(len), pe.array(&pattern(pe.me, len)), pe.zeros::<u64>(1));
+        // SAFETY: the arguments match, and the module outlives the wait.
+        unsafe {
+            pe.stream.launch_collective(relay, shape, &[&ctx, &inbox.as_ptr(), &data.as_ptr(), &len, &signal.as_ptr()])
+        }
+        .unwrap();
+        pe.settle();
+        assert_same(&inbox.to_vec(), &pattern(0, len), "PE 0's data");
+    }
+}
+
+#[test]
+fn every_behaviour_holds_across_nodes() {
+    Machine::concurrent(if is_real() { 4 } else { 3 }).on_nodes(2).run(every_behaviour);
+}
+
+#[test]
+fn every_behaviour_holds_with_ipc_off() {
+    let job =
+        if is_real() { Machine::pair() } else { Machine::simulated("hip", 2) }.job().env("OXSHMEM_DISABLE_IPC", "1");
+    let over_libfabric = [("OXSHMEM_NET", "ofi"), ("FI_PROVIDER", "tcp;ofi_rxm")];
+    let settings = over_libfabric.into_iter().filter(|_| routes::has_libfabric());
+    settings.fold(job, |job, (name, value)| job.env(name, value)).run(|| Pe::run(every_behaviour));
+}
+
+/// The origin's kernel has the GPU until it is answered, so the target's can only be late.
+#[test]
+fn transfers_and_atomics_complete_when_the_targets_kernel_cannot_start() {
+    Machine::pair().on_nodes(2).run(|pe| {
+        transfers::strided_host_calls_touch_only_their_blocks(pe);
+        transfers::atomics_return_the_old_value_and_spare_their_neighbours(pe);
+        transfers::host_atomics_are_atomic_with_those_of_kernels(pe);
+        transfers::every_payload_is_there_when_the_signals_add_up(pe);
+    });
+}
+
+#[test]
+fn data_reaches_a_kernel_that_spins_on_it_and_fills_the_gpu() {
+    Machine::concurrent(2).on_nodes(2).run(|pe| {
+        relay(pe, |_| 1);
+        relay(pe, |resident| resident);
+    });
+}
+
+#[test]
+fn a_pe_that_exits_without_finalize_still_serves_its_gpu_memory() {
+    Machine::pair().on_nodes(2).run(|pe| {
+        let array = pe.array(&[pe.me + 10]);
+        if pe.me == 1 {
+            std::thread::sleep(Duration::from_millis(200));
+            assert_eq!(pe.gpu.atomic_fetch(&array, 0), 10);
+        }
+        std::process::exit(0);
+    });
+}
+
+#[test]
+fn the_offload_thread_sleeps_when_idle_and_ends_with_the_library() {
+    let states = || {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+        let lines = tasks.filter_map(|task| std::fs::read_to_string(task.unwrap().path().join("stat")).ok());
+        Vec::from_iter(lines.filter_map(|line| line.split_once("(oxshmem/gpu) ")?.1.chars().next()))
+    };
+    Machine::pair().on_nodes(2).job().run(|| {
+        Pe::run(|pe| {
+            pe.gpu.atomic_fetch(&pe.zeros::<u64>(1), pe.next);
+            // A thread that spins or yields is never in this state.
+            while states() != ['S'] {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
+        while !states().is_empty() {
+            std::thread::yield_now();
+        }
+    });
+}
+
+#[test]
+fn a_failed_request_ends_the_waiting_kernel_and_the_job() {
+    let output = Machine::pair().on_nodes(2).job().output(|| {
+        Pe::run(|pe| {
+            let module = pe.gpu.compile("network.cu", SOURCE).unwrap();
+            let (ctx, word) = (pe.gpu.device_context(pe.shmem.world()).unwrap(), pe.zeros::<i64>(1));
+            if pe.me == 1 {
+                let (fetch, index) = (module.kernel("fetch").unwrap(), 64usize << 20);
+                // SAFETY: the arguments match, and the read is refused.
+                unsafe { pe.stream.launch(fetch, Shape::linear(1, 1), &[&ctx, &word.as_ptr(), &index, &0]) }.unwrap();
+            }
+            pe.settle();
+        })
+    });
+    let words = ["oxshmem: PE 1: GPU network: a kernel made a request for 8 bytes", "past the end", "GPU heap of PE 0"];
+    assert!(output.status == 1 && words.iter().all(|word| output.stderr.contains(word)), "{}", output.stderr);
+}
+
+#[test]
+fn a_failed_peer_ends_the_waiting_kernel_and_the_job() {
+    let output = Machine::concurrent(2).on_nodes(2).job().output(|| {
+        Pe::run(|pe| {
+            let signal = pe.zeros::<u64>(1);
+            if pe.me == 0 {
+                pe.stream.signal(&signal, SignalOp::Add(1), 1);
+                pe.stream.barrier(pe.shmem.world());
+            } else {
+                pe.gpu.wait_until(&signal, Cmp::Ne, 0);
+                nix::sys::signal::raise(nix::sys::signal::SIGKILL).unwrap();
+            }
+            pe.settle();
+        })
+    });
+    assert!(output.status == 137 && output.stderr.contains("PE 1"), "{}: {}", output.status, output.stderr);
+}
