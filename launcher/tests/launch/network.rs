@@ -81,7 +81,8 @@ pub fn run(name: &str) {
     }
     match name {
         "in-a-barrier" => pair.iter().for_each(|pair| (0..2).for_each(|_| pair.sync())),
-        "idle" => _ = shmem.wait_until(&words[1], Cmp::Ne, 0),
+        // If all of them waited, that would be a deadlock of its own.
+        "idle" if me == 2 => _ = shmem.wait_until(&words[1], Cmp::Ne, 0),
         _ => {}
     }
     thread::sleep(Duration::MAX);
