@@ -164,6 +164,29 @@ mod simulated {
     }
 
     #[test]
+    fn without_a_compiler_the_heap_works_and_a_collective_says_what_to_install() {
+        let only_driver = tempfile::tempdir().unwrap();
+        let driver = std::env::current_exe().unwrap().with_file_name("liboxshmem_simulated_gpu.so");
+        std::os::unix::fs::symlink(driver, only_driver.path().join("libcuda.so.1")).unwrap();
+        let job = Machine::simulated("cuda-mps", 2).job().env("CUDA_HOME", only_driver.path());
+        job.env("LD_LIBRARY_PATH", only_driver.path()).run(|| {
+            if oxshmem::raw::gpu::Compiler::load(oxshmem::gpu::Vendor::Nvidia).is_ok() {
+                return oxshmem::testing::skip("a missing compiler", "a machine with no NVRTC on the system's path");
+            }
+            Pe::run(|pe| {
+                let array = pe.array(&[pe.me]);
+                let mut got = [9];
+                pe.gpu.get(&mut got, &array, pe.next);
+                assert_eq!(got, [pe.next]);
+                let (word, sum) = (array.as_ptr().cast(), oxshmem::raw::Reducer::of::<usize, Sum>());
+                // SAFETY: the call is refused.
+                let refusal = unsafe { pe.raw.world().reduce(&sum, word, word, 1) }.unwrap_err().to_string();
+                assert!(refusal.contains("libnvrtc") && refusal.contains("CUDA_HOME"), "{refusal}");
+            });
+        });
+    }
+
+    #[test]
     fn the_gpu_of_the_current_context_wins_over_the_local_rank() {
         for driver in ["cuda", "hip"] {
             Machine::simulated(driver, 1).job().env("CUDA_VISIBLE_DEVICES", "0,1").run(|| {

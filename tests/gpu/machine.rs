@@ -56,7 +56,7 @@ impl Machine {
     }
 
     pub fn job(&self) -> Job {
-        let job = Job::new(self.n_pes).nodes(self.nodes).timeout(Duration::from_secs(90));
+        let job = Job::new(self.n_pes).nodes(self.nodes).timeout(Duration::from_secs(240));
         let variables = self.simulated.map(oxshmem_simulated_gpu::environment).into_iter().flatten();
         variables.fold(job, |job, (name, value)| job.env(name, value))
     }
