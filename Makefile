@@ -41,9 +41,11 @@ test-gpu: all
 test-gpu: WITH_MPS = $(shell command -v nvidia-cuda-mps-control >/dev/null && echo device/with-mps.sh)
 
 # Runs in an emulated guest with a Soft-RoCE device, whose memory is too small to pin 4 GiB.
+ON_SOFT_ROCE = $(CARGO) test --release --config 'target."cfg(unix)".runner = "tests/soft-roce.sh"' -p oxshmem
 test-verbs:
-	OXSHMEM_TEST_ROUTES=verbs,ipc+verbs $(CARGO) test --release --config 'target."cfg(unix)".runner = "tests/soft-roce.sh"' \
-	    -p oxshmem --test rma --test atomics --test collectives -- --test-threads 1 --skip past_4_gib $(TESTS)
+	OXSHMEM_TEST_ROUTES=verbs,ipc+verbs $(ON_SOFT_ROCE) \
+	    --test rma --test atomics --test collectives -- --test-threads 1 --skip past_4_gib $(TESTS)
+	$(ON_SOFT_ROCE) --lib -- --test-threads 1 --ignored nic::connect
 
 compare-net: all
 	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/net/compare $(TREE) $(TESTS)

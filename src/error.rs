@@ -80,6 +80,12 @@ pub enum Error {
     #[error("PE {pe} cannot use its GPU: {cause}")]
     PeersGpu { pe: usize, cause: String },
 
+    #[error("OXSHMEM_GPU_NIC asks for a NIC, but {0}. Without that setting, a host thread does the NIC's work.")]
+    NoNic(String),
+
+    #[error("PE {pe} cannot use its NIC: {cause}. Without OXSHMEM_GPU_NIC, a host thread does the NIC's work.")]
+    Nic { pe: usize, cause: String },
+
     #[error("the GPU has not been started. Call shmemx_gpu_init or shmemx_gpu_malloc on every PE first.")]
     GpuNotStarted,
 

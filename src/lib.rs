@@ -56,6 +56,8 @@ mod offload;
 
 mod stream;
 
+mod nic;
+
 mod runtime;
 
 mod api;

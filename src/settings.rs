@@ -31,6 +31,8 @@ pub struct Settings {
     pub net_timeout: Option<Duration>,
     /// Bind the thread that starts the GPU to the NUMA node closest to it.
     pub gpu_bind: bool,
+    /// Whether kernels send through a NIC: one of these, or any if there are none.
+    pub gpu_nic: Option<Vec<NicName>>,
     /// What becomes of a wait that does not end.
     pub patience: Patience,
 }
@@ -42,6 +44,17 @@ pub struct Patience {
     pub timeout: Option<Duration>,
     /// A deadlock does not end the job.
     pub keep_deadlocks: bool,
+}
+
+/// An RDMA device, and perhaps one of its ports, and perhaps one of that port's addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NicName {
+    /// Such as `mlx5_0`.
+    pub device: String,
+    /// Counted from 1.
+    pub port: Option<u8>,
+    /// An index in the port's table of GIDs.
+    pub gid: Option<u8>,
 }
 
 /// A transport between nodes.
@@ -146,6 +159,12 @@ const TABLE: &[Setting] = &[
         help: "Bind the thread that starts the GPU to the closest NUMA node, within the CPUs that it already has.",
         apply: |settings, text| switch(text).map(|on| settings.gpu_bind = on),
     },
+    Setting {
+        name: "OXSHMEM_GPU_NIC",
+        values: "switch or list",
+        help: "Kernels post to the nearest mlx5 NIC, or the nearest of those listed as device[:port[:GID]]. Never run on one.",
+        apply: |settings, text| nics(text).map(|nics| settings.gpu_nic = nics),
+    },
 ];
 
 /// Prefixes of the variables that the launcher and the test harness pass to PEs.
@@ -231,6 +250,24 @@ fn net(text: &str) -> Parsed<Option<Net>> {
         "ofi" | "libfabric" => Ok(Some(Net::Ofi)),
         "" | "auto" => Ok(None),
         _ => Err("use tcp or ofi"),
+    }
+}
+
+/// A switch, or names with commas or spaces between them.
+pub(crate) fn nics(text: &str) -> Parsed<Option<Vec<NicName>>> {
+    let name = |item: &str| {
+        let mut parts = item.splitn(3, ':');
+        let device = parts.next().filter(|device| device.starts_with(char::is_alphabetic))?.into();
+        let mut number = || parts.next().map(str::parse).transpose().ok();
+        Some(NicName { device, port: number()?, gid: number()? })
+    };
+    match switch(text) {
+        Ok(on) => Ok(on.then(Vec::new)),
+        Err(_) if text.eq_ignore_ascii_case("auto") => Ok(Some(Vec::new())),
+        Err(_) => {
+            let names: Option<Vec<_>> = text.split([',', ' ']).filter(|item| !item.is_empty()).map(name).collect();
+            names.filter(|names| !names.is_empty()).map(Some).ok_or("use 1 or 0, or devices such as mlx5_0,mlx5_1:1")
+        }
     }
 }
 
@@ -324,6 +361,20 @@ mod tests {
         assert!(["-1", "soon", "s", "nan"].iter().all(|text| read("OXSHMEM_NET_TIMEOUT", text).is_err()));
         assert_eq!(read("OXSHMEM_NET", " OFI").unwrap().net, Some(Net::Ofi));
         assert!(read("OXSHMEM_NET", "ucx").unwrap_err().to_string().contains("use tcp or ofi"));
+    }
+
+    #[test]
+    fn a_nic_is_asked_for_by_a_switch_or_by_name() {
+        assert_eq!(["", "0", "Off"].map(nics), [const { Ok(None) }; 3]);
+        assert_eq!(["1", "ON", "auto"].map(nics), [const { Ok(Some(Vec::new())) }; 3]);
+        let name = |device: &str, port, gid| NicName { device: device.into(), port, gid };
+        let names = vec![name("mlx5_0", None, None), name("mlx5_1", Some(2), None), name("ibp3s0", Some(1), Some(3))];
+        assert_eq!(nics("mlx5_0,mlx5_1:2, ibp3s0:1:3,"), Ok(Some(names)));
+        assert!(
+            ["2", ",", "^mlx5_0", "mlx5_0:", "mlx5_0:x", "mlx5_0:1:300", "a:1:2:3"]
+                .iter()
+                .all(|text| nics(text).is_err())
+        );
     }
 
     #[test]

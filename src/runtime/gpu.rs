@@ -7,12 +7,13 @@ use oxshmem_sys::gpu::{Chunk, Context, Driver};
 use oxshmem_sys::numa::{self, Topology};
 use serde::{Deserialize, Serialize};
 
-use super::gpu_memory::GpuMemory;
+use super::gpu_memory::{GpuMemory, STEP};
 use super::heap::Heap;
 use super::lifecycle::{on_exit, with_bootstrap};
 use super::{HeapUsage, Request, Runtime};
 use crate::error::{Error, Result, message};
 use crate::net::Network;
+use crate::nic::{Choice, Nic};
 use crate::segment::GpuSegment;
 use crate::stream::{Consumer, Gpu, RESERVED, Sharing};
 use crate::team::{Call, Kind, Team};
@@ -34,6 +35,7 @@ struct Card {
     memory: usize,
     granularity: usize,
     overlaps_processes: bool,
+    wants_nic: bool,
 }
 
 impl Runtime {
@@ -111,7 +113,8 @@ impl Runtime {
         let call = Call::new(Kind::StartGpu, 0);
         world.sync_as(call)?;
 
-        let (context, cards) = all_succeed(choose(device))?;
+        let (context, cards) = all_succeed(choose(device, self.settings.gpu_nic.is_some()))?;
+        let (context, nic) = self.choose_nic(context, &cards)?;
         let mine = &cards[routes.me];
         let pes_on = |card: &Card| cards.iter().filter(|other| other.uuid == card.uuid).count();
         let overlap = cards.iter().all(|card| card.overlaps_processes || pes_on(card) == 1);
@@ -141,7 +144,7 @@ impl Runtime {
         };
         let ((gpu, node), _) = all_succeed(open())?;
         if let Some(network) = &routes.network {
-            gpu.set_consumer(self.start_consumer(&gpu, network, node)?);
+            gpu.set_consumer(start_consumer(&gpu, network, nic, node)?);
         }
 
         let align = cards.iter().map(|card| card.granularity).fold(usize::MAX, usize::min);
@@ -164,11 +167,35 @@ impl Runtime {
         Ok(Started { gpu, heap: Heap::new(memory, stride - RESERVED).into() })
     }
 
-    /// Starts what consumes the send rings. All PEs call it together, and it fails on all or none.
-    fn start_consumer(&self, gpu: &Gpu, network: &Network, node: Option<usize>) -> Result<Box<dyn Consumer>> {
-        let offload = gpu.start_offload(network.transport.clone(), node);
-        Ok(all_succeed(offload.map(|consumer| (consumer, ())))?.0)
+    /// The NIC that the settings ask for, if they do, and the context to use from now on. A job on one node has no use
+    /// for it, but is told what is missing all the same.
+    fn choose_nic(&self, context: Context, cards: &[Card]) -> Result<(Context, Option<Choice>)> {
+        if let Some(pe) = cards.iter().position(|card| card.wants_nic != cards[0].wants_nic) {
+            return Err(Error::Invalid(format!(
+                "OXSHMEM_GPU_NIC is on for only one of PEs 0 and {pe}. Set it for all"
+            )));
+        }
+        let Some(named) = &self.settings.gpu_nic else { return Ok((context, None)) };
+        let choose = || {
+            let choice = Choice::for_gpu(named, &context.device().pci_address()?, place_on_node()?)?;
+            let context = context.for_nic().map_err(|error| Error::NoNic(error.to_string()))?;
+            if self.settings.debug {
+                eprintln!("{}", message("shmemx_gpu_init", &format!("NIC {choice}")));
+            }
+            Ok(((context, Some(choice)), ()))
+        };
+        Ok(all_succeed(choose())?.0)
     }
+}
+
+/// Starts what consumes the send rings. All PEs call it together, and it fails on all or none.
+fn start_consumer(gpu: &Gpu, network: &Network, nic: Option<Choice>, node: Option<usize>) -> Result<Box<dyn Consumer>> {
+    if let Some(choice) = nic {
+        let most_chunks = gpu.segment.stride.div_ceil(STEP);
+        return Ok(Box::new(with_bootstrap(|job| Nic::start(gpu, job, choice, node, most_chunks))?));
+    }
+    let offload = gpu.start_offload(network.transport.clone(), node);
+    Ok(all_succeed(offload.map(|consumer| (consumer, ())))?.0)
 }
 
 /// Waits for this PE's GPU work, which its peers may be waiting for. With send rings they may also need its memory, so
@@ -184,20 +211,21 @@ fn aligned(request: Request) -> Request {
 }
 
 /// Picks this PE's GPU, and makes its context current.
-fn choose(index: Option<usize>) -> Result<(Context, Card)> {
+fn choose(index: Option<usize>, wants_nic: bool) -> Result<(Context, Card)> {
     let driver = Driver::get()?;
     let wanted = |context: &Context| index.is_none_or(|index| index == context.device().index());
     let context = match Context::of_application(driver)?.filter(wanted) {
         Some(context) => context,
-        None => {
-            let place = with_bootstrap(|job| Ok(job.local_ranks().partition_point(|&rank| rank < job.rank())))?;
-            Context::primary(driver.device(index.unwrap_or(place % driver.device_count().max(1)))?)?
-        }
+        None => Context::primary(driver.device(index.unwrap_or(place_on_node()? % driver.device_count().max(1)))?)?,
     };
     context.make_current()?;
     let device = context.device();
     let (uuid, memory, granularity) = (device.uuid()?, device.memory()?, Chunk::granularity(context)?);
-    Ok((context, Card { uuid, memory, granularity, overlaps_processes: device.overlaps_processes() }))
+    Ok((context, Card { uuid, memory, granularity, overlaps_processes: device.overlaps_processes(), wants_nic }))
+}
+
+fn place_on_node() -> Result<usize> {
+    with_bootstrap(|job| Ok(job.local_ranks().partition_point(|&rank| rank < job.rank())))
 }
 
 /// Ends a step that every PE has made: returns this PE's private result and every PE's public one, or else an error

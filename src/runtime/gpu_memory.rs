@@ -14,7 +14,7 @@ use crate::stream::{Gpu, RESERVED};
 use crate::team::{Call, Kind, Team};
 
 /// The heap grows in multiples of this. Each step takes about a millisecond, and its memory is taken at once.
-const STEP: usize = 32 << 20;
+pub(super) const STEP: usize = 32 << 20;
 
 pub(crate) struct GpuMemory {
     gpu: Arc<Gpu>,
@@ -55,7 +55,9 @@ impl GpuMemory {
             })?)
         })?;
         match (self.agree(world, failure.as_ref())?, self.gpu.consumer()) {
-            (true, Some(consumer)) => with_bootstrap(|job| consumer.extend(job, offset, len)),
+            (true, Some(consumer)) => {
+                with_bootstrap(|job| consumer.extend(&self.gpu, job, offset..offset + len, mine.as_fd()))
+            }
             (mapped, _) => Ok(mapped),
         }
     }

@@ -1,5 +1,7 @@
 //! The send rings of a job in which some PEs are not mapped: who consumes them, and the records that lead kernels there.
 
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,8 +25,8 @@ pub(crate) trait Consumer: Send + Sync {
     /// The device's address of an array of [`Network`]s, and its length. The first is the default context's.
     fn networks(&self) -> (usize, usize);
 
-    /// Every PE's heap has grown by `len` bytes at `offset`. All call it together, and get false if memory is short.
-    fn extend(&self, _job: &mut Bootstrap, _offset: usize, _len: usize) -> Result<bool> {
+    /// Every PE's heap has grown by a chunk at these offsets. All call it together, and get false if memory is short.
+    fn extend(&self, _gpu: &Gpu, _job: &mut Bootstrap, _part: Range<usize>, _exported: BorrowedFd) -> Result<bool> {
         Ok(true)
     }
 

@@ -7,6 +7,7 @@ mod kernels;
 mod lifecycle;
 mod machine;
 mod network;
+mod nic;
 #[cfg(feature = "trace")]
 mod trace;
 mod transfers;

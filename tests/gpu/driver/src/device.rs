@@ -45,8 +45,17 @@ export! {
     }
     cuDeviceTotalMem_v2 | hipDeviceTotalMem(bytes: *mut usize, _device: i32) { *bytes = memory::TOTAL }
     cuDeviceCanAccessPeer | hipDeviceCanAccessPeer(can: *mut i32, _device: i32, _peer: i32) { *can = 1 }
-    cuDeviceGetAttribute(value: *mut i32, which: i32, _device: i32) {
-        *value = match which { 16 => 2, 75 => 9, 76 => 0, 133 => imitates("cuda-mps").into(), _ => Err(INVALID_VALUE)? }
+    cuDeviceGetAttribute(value: *mut i32, which: i32, device: i32) {
+        *value = match which {
+            16 => 2,
+            75 => 9,
+            76 => 0,
+            110 | 124 => 1,
+            // GPU 7 does not order a NIC's writes.
+            118 => if number(device)? == 7 { 0 } else { 100 },
+            133 => imitates("cuda-mps").into(),
+            _ => Err(INVALID_VALUE)?,
+        }
     }
     hipDeviceGetAttribute(value: *mut i32, which: i32, _device: i32) { *value = require(which == 63, INVALID_VALUE).and(Ok(2))? }
 

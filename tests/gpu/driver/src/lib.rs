@@ -30,6 +30,7 @@ macro_rules! export {
 mod device;
 mod kernel;
 mod memory;
+mod nic;
 mod stream;
 
 use std::ffi::OsString;

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
 
+use crate::nic::DMABUFS;
 use crate::{INVALID_VALUE, OUT_OF_MEMORY, Object, Status, device, require};
 
 /// Each process may use this much.
 pub const TOTAL: usize = 1 << 30;
 const GRANULARITY: usize = 2 << 20;
-const HOST: u32 = 1;
+pub const HOST: u32 = 1;
 const DEVICE: u32 = 2;
 const RESERVED: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
@@ -38,14 +39,14 @@ impl Drop for Charge {
 /// The length, kind and cost of each range that a GPU can reach, by its start.
 static RANGES: Mutex<BTreeMap<usize, (usize, u32, Charge)>> = Mutex::new(BTreeMap::new());
 
-fn add(start: usize, len: usize, kind: u32, cost: usize) -> Status {
+pub fn add(start: usize, len: usize, kind: u32, cost: usize) -> Status {
     device::current()?;
     require(kind_of(start).is_none(), INVALID_VALUE)?;
     RANGES.lock().unwrap().insert(start, (len, kind, Charge::new(cost)?));
     Ok(())
 }
 
-fn remove(start: usize) -> Status<usize> {
+pub fn remove(start: usize) -> Status<usize> {
     device::current()?;
     RANGES.lock().unwrap().remove(&start).map(|(len, ..)| len).ok_or(INVALID_VALUE)
 }
@@ -61,11 +62,13 @@ unsafe fn map(at: usize, len: usize, protection: i32, flags: i32, fd: i32) -> St
     require(address != libc::MAP_FAILED, OUT_OF_MEMORY).map(|()| address as usize)
 }
 
-type Chunk = Object<(File, Option<Charge>)>;
+/// The flag is whether a NIC may be given it.
+type Chunk = Object<(File, Option<Charge>, bool)>;
 
 unsafe fn import(fd: i32) -> Status<*mut Chunk> {
     // SAFETY: the driver's caller passes an open descriptor.
-    Object::create((unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().or(Err(INVALID_VALUE))?.into(), None))
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().or(Err(INVALID_VALUE))?;
+    Object::create((fd.into(), None, false))
 }
 
 export! {
@@ -88,13 +91,13 @@ export! {
         libc::munmap((*address + len) as _, start + GRANULARITY - *address)
     }
     cuMemAddressFree | hipMemAddressFree(address: usize, len: usize) { libc::munmap(address as _, len) }
-    cuMemCreate | hipMemCreate(chunk: *mut *mut Chunk, len: usize, _properties: usize, _flags: u64) {
+    cuMemCreate | hipMemCreate(chunk: *mut *mut Chunk, len: usize, properties: &[u8; 32], _flags: u64) {
         require(len > 0 && len.is_multiple_of(GRANULARITY), INVALID_VALUE)?;
         let file = std::os::fd::FromRawFd::from_raw_fd(libc::memfd_create(c"simulated-gpu".as_ptr(), libc::MFD_CLOEXEC));
         File::set_len(&file, len as u64).or(Err(OUT_OF_MEMORY))?;
         // New GPU memory is not zeroed. Its start, where the work areas lie, shows that.
         std::os::unix::fs::FileExt::write_all_at(&file, &[0xA5; 1 << 16], 0).or(Err(OUT_OF_MEMORY))?;
-        *chunk = Object::create((file, Some(Charge::new(len)?)))?
+        *chunk = Object::create((file, Some(Charge::new(len)?), properties[25] == 1))?
     }
     cuMemRelease | hipMemRelease(chunk: *mut Chunk) { Object::destroy(chunk)? }
     cuMemExportToShareableHandle | hipMemExportToShareableHandle(fd: *mut i32, chunk: &Chunk, _kind: i32, _flags: u64) {
@@ -106,6 +109,7 @@ export! {
         let whole = offset == 0 && chunk.0.0.metadata().is_ok_and(|file| file.len() == len as u64);
         require(whole && address.is_multiple_of(GRANULARITY), INVALID_VALUE)?;
         add(address, len, DEVICE, 0)?;
+        if chunk.0.2 { DMABUFS.lock().unwrap().insert(address, chunk.0.0.try_clone().unwrap()); }
         map(address, len, PROT_NONE, MAP_SHARED, chunk.0.0.as_raw_fd())?
     }
     cuMemSetAccess | hipMemSetAccess(address: usize, len: usize, access: &[i32; 3], _count: usize) {
@@ -114,6 +118,7 @@ export! {
     }
     cuMemUnmap | hipMemUnmap(address: usize, len: usize) {
         require(remove(address)? == len, INVALID_VALUE)?;
+        DMABUFS.lock().unwrap().remove(&address);
         map(address, len, PROT_NONE, RESERVED, -1)?
     }
     cuMemHostRegister_v2 | hipHostRegister(address: usize, len: usize, _flags: u32) { add(address, len, HOST, 1 << 20)? }
