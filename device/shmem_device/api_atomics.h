@@ -53,15 +53,15 @@ OXSHMEM_FOR_BITWISE_AMO(OXSHMEM_BITWISE)
 
 OXSHMEM_DEVICE void shmemx_signal_op(OXSHMEM_CTX, oxshmem::Signal sig_addr, oxshmem::uint64_t signal, int sig_op,
                                      int pe) {
-    oxshmem::send_signal(OXSHMEM_CALL, sig_addr, signal, sig_op, pe);
+    OXSHMEM_AS_CALL(oxshmem::send_signal(call, sig_addr, signal, sig_op, pe))
 }
 
 OXSHMEM_DEVICE void shmem_signal_set(OXSHMEM_CTX, oxshmem::Signal sig_addr, oxshmem::uint64_t signal, int pe) {
-    oxshmem::send_signal(OXSHMEM_CALL, sig_addr, signal, SHMEM_SIGNAL_SET, pe);
+    OXSHMEM_AS_CALL(oxshmem::send_signal(call, sig_addr, signal, SHMEM_SIGNAL_SET, pe))
 }
 
 OXSHMEM_DEVICE void shmem_signal_add(OXSHMEM_CTX, oxshmem::Signal sig_addr, oxshmem::uint64_t signal, int pe) {
-    oxshmem::send_signal(OXSHMEM_CALL, sig_addr, signal, SHMEM_SIGNAL_ADD, pe);
+    OXSHMEM_AS_CALL(oxshmem::send_signal(call, sig_addr, signal, SHMEM_SIGNAL_ADD, pe))
 }
 
 OXSHMEM_DEVICE oxshmem::uint64_t shmem_signal_fetch(OXSHMEM_CTX, oxshmem::Signal sig_addr, OXSHMEM_SCOPE) {

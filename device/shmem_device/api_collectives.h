@@ -10,7 +10,8 @@
 #define OXSHMEM_UNWRAP(...) __VA_ARGS__
 #define OXSHMEM_COLLECTIVE_ROUTINE(group, HEAD, T, As, name, algorithm, parameters, arguments)                         \
     HEAD(As) int name(OXSHMEM_TEAM, T *dest, const T *source, OXSHMEM_UNWRAP parameters, OXSHMEM_SCOPE) {              \
-        oxshmem::algorithm(group, OXSHMEM_COLLECTIVE, (As *)dest, (const As *)source, OXSHMEM_UNWRAP arguments);       \
+        OXSHMEM_AS_COLLECTIVE(oxshmem::algorithm(group, call, (As *)dest, (const As *)source,                          \
+                                                 OXSHMEM_UNWRAP arguments))                                            \
         return 0;                                                                                                      \
     }
 

@@ -6,8 +6,8 @@
 #ifndef OXSHMEM_DEVICE_API_NAMES_H
 #define OXSHMEM_DEVICE_API_NAMES_H
 
-#include <shmem_device/check.h>
 #include <shmem_device/numbers.h>
+#include <shmem_device/route.h>
 #include <shmem_device/types.h>
 
 namespace oxshmem {
@@ -35,7 +35,7 @@ template <> struct Only<true> { using Type = void; };
     ROUTINES(shmem_, , oxshmem::Thread(), __VA_ARGS__)                                                                 \
     OXSHMEM_FOR_WARP_AND_BLOCK(ROUTINES, __VA_ARGS__)
 
-#define OXSHMEM_FOR_WARP_AND_BLOCK(ROUTINES, ...)                                                                    \
+#define OXSHMEM_FOR_WARP_AND_BLOCK(ROUTINES, ...)                                                                      \
     ROUTINES(shmemx_, _warp, oxshmem::Warp(), __VA_ARGS__)                                                             \
     ROUTINES(shmemx_, _block, oxshmem::Block(), __VA_ARGS__)
 
@@ -46,6 +46,22 @@ template <> struct Only<true> { using Type = void; };
 #define OXSHMEM_SIZE oxshmem::size_t
 #define OXSHMEM_STRIDES oxshmem::ptrdiff_t dst, oxshmem::ptrdiff_t sst
 #define OXSHMEM_CALL (oxshmem::Call{ctx, __func__})
-#define OXSHMEM_COLLECTIVE oxshmem::Collective(team, __func__, scope)
+
+// Runs a statement that uses `call`, as one copy for a job with rings and one for a job without. Asking at each step
+// instead made a put with signal 0.1 us slower, and a large reduction half as slow again.
+#define OXSHMEM_BY_ROUTE(context, make_call, ...)                                                                      \
+    if (__builtin_expect(oxshmem::has_rings(context), 0)) {                                                            \
+        const shmemx_device_ctx_t &chosen = context;                                                                   \
+        const auto call = make_call;                                                                                   \
+        __VA_ARGS__;                                                                                                   \
+    } else {                                                                                                           \
+        const shmemx_device_ctx_t chosen = oxshmem::without_rings(context);                                            \
+        const auto call = make_call;                                                                                   \
+        __VA_ARGS__;                                                                                                   \
+    }
+
+#define OXSHMEM_AS_CALL(...) OXSHMEM_BY_ROUTE(ctx, (oxshmem::Call{chosen, __func__}), __VA_ARGS__)
+#define OXSHMEM_AS_COLLECTIVE(...)                                                                                     \
+    OXSHMEM_BY_ROUTE(team.ctx, oxshmem::Collective(chosen, team.work, __func__, scope), __VA_ARGS__)
 
 #endif

@@ -25,14 +25,14 @@
 
 #define OXSHMEM_TEAM_BARRIER(name, group)                                                                              \
     OXSHMEM_HEAD_EXACT() int name(OXSHMEM_TEAM, OXSHMEM_SCOPE) {                                                       \
-        oxshmem::barrier(group, OXSHMEM_COLLECTIVE);                                                                   \
+        OXSHMEM_AS_COLLECTIVE(oxshmem::barrier(group, call))                                                           \
         return 0;                                                                                                      \
     }
 
 #define OXSHMEM_WORLD_BARRIER(name, group)                                                                             \
     OXSHMEM_HEAD_EXACT() void name(OXSHMEM_CTX, OXSHMEM_SCOPE) {                                                       \
         const shmemx_device_team_t team = shmemx_team_world(ctx);                                                      \
-        oxshmem::barrier(group, OXSHMEM_COLLECTIVE);                                                                   \
+        OXSHMEM_AS_COLLECTIVE(oxshmem::barrier(group, call))                                                           \
     }
 
 OXSHMEM_FOR_GROUPS(OXSHMEM_ORDERING, )

@@ -16,8 +16,8 @@
     HEAD(As) void S##N##put##M##_signal##NBI##G(OXSHMEM_CTX, T *dest, const T *source, OXSHMEM_SIZE nelems,            \
                                                 oxshmem::Signal sig_addr, oxshmem::uint64_t signal, int sig_op,        \
                                                 int pe, OXSHMEM_SCOPE) {                                               \
-        oxshmem::put_signal(group, OXSHMEM_CALL, (As *)dest, (const As *)source, nelems, sig_addr, signal, sig_op, pe, \
-                            scope, oxshmem::Finish::finish);                                                           \
+        OXSHMEM_AS_CALL(oxshmem::put_signal(group, call, (As *)dest, (const As *)source, nelems, sig_addr, signal,     \
+                                            sig_op, pe, scope, oxshmem::Finish::finish))                               \
     }
 
 #define OXSHMEM_CONTIGUOUS(S, G, group, HEAD, N, M, T, As)                                                             \
@@ -55,10 +55,10 @@
     OXSHMEM_FOR_GROUPS(OXSHMEM_CONTIGUOUS, HEAD, N, , T, As)                                                           \
     OXSHMEM_FOR_GROUPS(OXSHMEM_STRIDED, HEAD, N, , T, As)                                                              \
     HEAD(As) void shmem_##N##p(OXSHMEM_CTX, T *dest, oxshmem::Given<T> value, int pe) {                                \
-        oxshmem::put_value(OXSHMEM_CALL, dest, value, pe);                                                             \
+        OXSHMEM_AS_CALL(oxshmem::put_value(call, dest, value, pe))                                                     \
     }                                                                                                                  \
     HEAD(As) T shmem_##N##g(OXSHMEM_CTX, const T *source, int pe, OXSHMEM_SCOPE) {                                     \
-        return oxshmem::fetched(oxshmem::get_value(OXSHMEM_CALL, source, pe), scope);                                  \
+        OXSHMEM_AS_CALL(return oxshmem::fetched(oxshmem::get_value(call, source, pe), scope))                          \
     }
 
 #define OXSHMEM_SIZED_TRANSFERS(bits, As)                                                                              \

@@ -17,6 +17,13 @@ OXSHMEM_DEVICE bool has_rings([[maybe_unused]] const shmemx_device_ctx_t &ctx) {
 #endif
 }
 
+// For a context that has no rings: a copy in which the compiler can see that.
+OXSHMEM_DEVICE shmemx_device_ctx_t without_rings(shmemx_device_ctx_t ctx) {
+    // With checks the field stays, so that `check_target` can refuse it under OXSHMEM_DEVICE_ONE_NODE.
+    if (!checking) ctx.network = nullptr;
+    return ctx;
+}
+
 // From this PE's heap to its view of team member `pe`'s. On one node this is arithmetic on kernel parameters: a table
 // would cost a trip to L2 after every fence.
 OXSHMEM_DEVICE ptrdiff_t distance(const shmemx_device_ctx_t &ctx, int pe) {

@@ -34,8 +34,11 @@ struct Collective : Call {
     Work *work;
     Scope scope;
 
+    OXSHMEM_DEVICE Collective(const shmemx_device_ctx_t &context, char *area, const char *name, Scope at)
+        : Call{context, name}, work(reinterpret_cast<Work *>(area)), scope(at) {}
+
     OXSHMEM_DEVICE Collective(const shmemx_device_team_t &team, const char *name, Scope at = SHMEMX_SCOPE_SYSTEM)
-        : Call{team.ctx, name}, work(reinterpret_cast<Work *>(team.work)), scope(at) {}
+        : Collective(team.ctx, team.work, name, at) {}
 
     template <class Done> OXSHMEM_DEVICE void await(int pe, Done done) const { await_member(*this, pe, done); }
 };
