@@ -90,8 +90,8 @@ fn clean_jobs_in_a_row_all_succeed() {
 fn crowded_pes_with_random_delays_get_right_values() {
     let program = Built::c(&["soak.c"]);
     let n_pes = length(7, 4 * thread::available_parallelism().unwrap().get()).clamp(7, 16);
-    for (seed, route) in quick_routes(n_pes).chain((0..length(0, 2)).flat_map(|_| routes(n_pes))).enumerate() {
+    for (seed, route) in quick_routes(n_pes).chain((0..length(0, 6)).flat_map(|_| routes(n_pes))).enumerate() {
         // The longest delay makes the others' waits long enough to be reported and judged.
-        succeeds_in_silence(program.job(n_pes, &route).args([seed, length(10, 300), 450_000].map(|it| it.to_string())));
+        succeeds_in_silence(program.job(n_pes, &route).args([seed, length(10, 100), 450_000].map(|it| it.to_string())));
     }
 }
