@@ -32,7 +32,7 @@ impl Progress<'_> {
         done.map(|(_, index, _)| self.end_of(index)).any(|end| end.wrapping_sub(goal) as i16 >= 0 || end == self.rung())
     }
 
-    /// The syndrome of a failed request. The NIC flushes all later ones, so one that was not merely flushed is preferred.
+    /// The syndrome of a failed request. The NIC flushes all later ones, so any other cause is preferred.
     pub fn failure(self) -> Option<u8> {
         let failed = self.completions().filter(|&(_, _, outcome)| outcome == Outcome::Failed as u8);
         // SAFETY: the byte is inside that completion.

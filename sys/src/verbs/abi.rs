@@ -88,7 +88,9 @@ structures! {
     whole mlx5dv_qp { dbrec: Pointer, sq: qp_ring, _rq: qp_ring, bf: qp_doorbell, comp_mask: u64, _optional: [u64; 8] }
     whole qp_ring { buf: Pointer, wqe_cnt: u32, stride: u32 }
     whole qp_doorbell { reg: Pointer, size: u32 }
-    whole mlx5dv_cq { buf: Pointer, dbrec: Pointer, cqe_cnt: u32, cqe_size: u32, cq_uar: Pointer, cqn: u32, comp_mask: u64 }
+    whole mlx5dv_cq {
+        buf: Pointer, dbrec: Pointer, cqe_cnt: u32, cqe_size: u32, cq_uar: Pointer, cqn: u32, comp_mask: u64,
+    }
 }
 
 /// Sixteen bytes in network order.
@@ -136,7 +138,7 @@ macro_rules! library {
 
             pub fn get() -> io::Result<&'static Self> {
                 static LIBRARY: OnceLock<Result<$table, libloading::Error>> = OnceLock::new();
-                // SAFETY: its initializers ask nothing of the caller, and the test compares each type with the header's.
+                // SAFETY: its initializers ask nothing of the caller, and the test checks each type.
                 let load = || unsafe {
                     let loaded = libloading::Library::new($file)?;
                     Ok(Self { $($name: *loaded.get(stringify!($name))?,)* _loaded: loaded })

@@ -24,7 +24,9 @@ export! {
         [4, FINE].into_iter().for_each(|pool| _ = visit(pool, data))
     }
     hsa_amd_memory_pool_get_info(pool: u64, _which: i32, flags: *mut u32) { *flags = pool as u32 }
-    hsa_amd_memory_lock_to_pool(host: usize, len: usize, agent: &u64, count: i32, pool: u64, _flags: u32, device: *mut usize) {
+    hsa_amd_memory_lock_to_pool(
+        host: usize, len: usize, agent: &u64, count: i32, pool: u64, _flags: u32, device: *mut usize
+    ) {
         require(*agent > 0 && count == 1 && pool == FINE, INVALID_VALUE)?;
         memory::add(host, len, memory::HOST, 1 << 20)?;
         *device = host
