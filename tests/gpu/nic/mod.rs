@@ -6,21 +6,23 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use oxshmem::Error;
-use oxshmem::gpu::Shape;
+use oxshmem::gpu::{Array, Shape};
 use oxshmem::testing::{Job, skip};
 
 use crate::machine::{Machine, Pe, assert_same, pattern};
 
 const SOURCE: &str = r#"
 #include <shmem_device.h>
-// The last requests take two slots each, and no kernel waits for them.
-extern "C" __global__ void flood(shmemx_device_ctx_t ctx, unsigned *count, unsigned long *bits, int pe, int rounds) {
-    for (int round = 0; round < rounds; round++) shmem_uint_atomic_inc(ctx, count, pe);
-    if (pe == 0) shmem_ulong_atomic_or(ctx, bits, 1ul << threadIdx.x, pe);
+extern "C" __global__ void flood(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
+    for (int round = 0; round < 20000; round++) shmem_ulong_atomic_inc(ctx, word, pe);
 }
-extern "C" __global__ void stray(shmemx_device_ctx_t ctx, long *word, int pe) {
+// Each of these requests takes two slots, and no kernel waits for it.
+extern "C" __global__ void mark(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
+    shmem_ulong_atomic_or(ctx, word, 1ul << (60 + threadIdx.x), pe);
+}
+extern "C" __global__ void stray(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
     const_cast<unsigned *>(ctx.network->chunks->rkeys)[pe] = 0;
-    shmem_long_p(ctx, word, 1, pe);
+    shmem_ulong_p(ctx, word, 1, pe);
 }
 "#;
 
@@ -59,6 +61,18 @@ fn job(driver: &'static str, n_pes: usize) -> Option<Job> {
     Some(job.env("OXSHMEM_GPU_NIC", "1").env("OXSHMEM_NET", "tcp"))
 }
 
+/// On PE 1, runs one of the kernels above to its end, with PE 0's `word` as the target.
+fn send_to_first(pe: &Pe, kernel: &str, threads: u32, word: &Array<u64>) {
+    if pe.me == 1 {
+        let (module, ctx) =
+            (pe.gpu.compile("nic.cu", SOURCE).unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
+        let (kernel, shape) = (module.kernel(kernel).unwrap(), Shape::linear(1, threads));
+        // SAFETY: the arguments match, and the module outlives the wait.
+        unsafe { pe.stream.launch(kernel, shape, &[&ctx, &word.as_ptr(), &0]) }.unwrap();
+        pe.stream.synchronize().unwrap();
+    }
+}
+
 /// Why the GPU does not start, after which the job can go on.
 fn refusal() -> String {
     let shmem = oxshmem::init().unwrap();
@@ -93,15 +107,12 @@ mod simulated {
         let Some(job) = job("hip", 2) else { return };
         job.env("SIMULATED_NIC", "slow").run(|| {
             Pe::run(|pe| {
-                let (module, ctx) =
-                    (pe.gpu.compile("nic.cu", SOURCE).unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
-                let (count, bits, rounds) = (pe.zeros::<u32>(1), pe.zeros::<u64>(1), 20_000i32);
-                let arguments: [&dyn oxshmem::gpu::Argument; 5] =
-                    [&ctx, &count.as_ptr(), &bits.as_ptr(), &(pe.next as i32), &rounds];
-                // SAFETY: the arguments match, and the module outlives the wait.
-                unsafe { pe.stream.launch(module.kernel("flood").unwrap(), Shape::linear(1, 4), &arguments) }.unwrap();
-                pe.settle();
-                assert_eq!((count.to_vec(), bits.to_vec()), (vec![80_000], vec![if pe.me == 0 { 0b1111 } else { 0 }]));
+                let word = pe.zeros::<u64>(1);
+                for kernel in ["flood", "mark"] {
+                    send_to_first(pe, kernel, 4, &word);
+                    pe.shmem.barrier_all();
+                }
+                assert_eq!(word.to_vec(), [if pe.me == 0 { 0b1111 << 60 | 80_000 } else { 0 }]);
             })
         });
     }
@@ -130,13 +141,7 @@ mod simulated {
         let Some(job) = job("cuda-mps", 2) else { return };
         let output = job.output(|| {
             Pe::run(|pe| {
-                let (module, ctx) =
-                    (pe.gpu.compile("nic.cu", SOURCE).unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
-                let (stray, word) = (module.kernel("stray").unwrap(), pe.zeros::<i64>(1));
-                if pe.me == 1 {
-                    // SAFETY: the arguments match, and the write is refused.
-                    unsafe { pe.stream.launch(stray, Shape::linear(1, 1), &[&ctx, &word.as_ptr(), &0]) }.unwrap();
-                }
+                send_to_first(pe, "stray", 1, &pe.zeros(1));
                 std::thread::sleep(Duration::MAX);
             })
         });
