@@ -118,8 +118,8 @@ impl Mappings {
             let start = address - address % page;
             let pages = match self.memory.entry(start) {
                 Entry::Occupied(mapped) => mapped.into_mut(),
-                // SAFETY: the caller keeps the queue pair, and with it these pages.
                 Entry::Vacant(new) => {
+                    // SAFETY: the caller keeps the queue pair, and with it these pages.
                     new.insert(unsafe { Registration::new(context, start, len.next_multiple_of(page))? })
                 }
             };
