@@ -14,7 +14,13 @@ static CROWDED: AtomicBool = AtomicBool::new(false);
 const SPINS: u32 = 256;
 /// A sleep overshoots by about 60 us, which is negligible only after a wait this long.
 const YIELD_FOR: Duration = Duration::from_millis(5);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// A yield to a thread that computes gives it a whole time slice, while a sleeper gets its processor back at once. So a
+/// thread whose yields take this long on average sleeps in their place.
+const COSTLY_YIELD: Duration = Duration::from_micros(250);
+
+thread_local!(static YIELD_COST: Cell<Duration> = const { Cell::new(Duration::ZERO) });
 
 pub(crate) fn set_crowded(crowded: bool) {
     CROWDED.store(crowded, Ordering::Relaxed);
@@ -69,11 +75,17 @@ impl Backoff {
     fn give_way(&mut self) -> Option<Duration> {
         let now = Instant::now();
         let waited = now - *self.yielding_since.get_or_insert(now);
-        if waited < YIELD_FOR {
-            std::thread::yield_now();
-            None
-        } else {
+        let yield_cost = YIELD_COST.get();
+        if waited >= YIELD_FOR {
             Some((waited / 256).min(LONGEST_SLEEP))
+        } else if yield_cost > COSTLY_YIELD {
+            // Forgetting a little each time makes it try yielding again, some hundreds of sleeps later.
+            YIELD_COST.set(yield_cost - yield_cost / 512);
+            Some(SHORTEST_SLEEP)
+        } else {
+            std::thread::yield_now();
+            YIELD_COST.set((yield_cost * 7 + now.elapsed().min(LONGEST_SLEEP)) / 8);
+            None
         }
     }
 }
