@@ -254,7 +254,10 @@ impl Team {
     fn check(&self, buffer: Operand) -> Result<()> {
         let routes = self.routes();
         match (buffer.len > 0).then(|| routes.resolve(buffer, routes.me)).transpose()? {
-            Some(Target::Far(..)) => Err(Error::Invalid(format!("{} is not in host memory", buffer.name))),
+            Some(Target::Far(..)) => Err(Error::Invalid(format!(
+                "{} is in the GPU heap, but dest is in host memory. A collective's buffers must be in the same kind of memory",
+                buffer.name
+            ))),
             _ => Ok(()),
         }
     }

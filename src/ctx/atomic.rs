@@ -102,9 +102,10 @@ impl Context {
         // SAFETY: the caller's.
         unsafe {
             if self.view.all_mapped == 0
+                && self.staged(Operand::source(source, len), dest)?.is_none()
                 && let Some((transport, dest, signal)) = self.both_far(dest, len, signal, pe)
             {
-                self.watch_source(Some(Target::Far(transport, dest)), source, len, completion)?;
+                self.watch_source(Target::Far(transport, dest), source, len, completion)?;
                 return transport.put_signal(dest, source, len, (signal, update.into()), completion);
             }
             self.put(dest, source, len, pe, completion)?;
@@ -152,6 +153,17 @@ impl Context {
         fetch: Fetch,
         pe: usize,
     ) -> Result<()> {
+        if let Some((fetch, _)) = fetch
+            && let Some(fetch) = self.staged(Operand::dest(fetch, atomic.width as usize).named("fetch"), word)?
+        {
+            let mut old = 0u64;
+            let old = (&raw mut old).cast();
+            // SAFETY: the caller's, and `old` is as wide as any word.
+            unsafe {
+                self.issue_slowly(name, word, atomic, Some((old, Completion::Blocking)), pe)?;
+                return fetch.put(old, atomic.width as usize, Completion::Blocking);
+            }
+        }
         let word = match (atomic.op, Operand::dest(word, atomic.width as usize).named(name)) {
             (AtomicOp::Fetch, word) => Operand { name: "source", access: Access::Read, ..word },
             (_, word) => word,

@@ -7,6 +7,7 @@ mod atomic;
 mod describe;
 mod lock;
 mod rma;
+mod staged;
 mod wait;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
-use super::Context;
+use super::{Context, staged};
 use crate::error::Result;
 use crate::mem::{self, Strides};
 use crate::net::Completion;
@@ -98,15 +98,14 @@ impl Context {
     pub unsafe fn put_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
         let _span = trace::span(move || self.transfer("put_strided", Kind::Put, dest, strides.bytes(), pe));
         let span = strides.span(strides.dest)?;
+        let Some(target) = self.target(Operand::dest(dest, 0).spanning(&span), pe)? else { return Ok(()) };
         // SAFETY: the caller's, and `target` has checked the span of `dest`.
         unsafe {
-            match self.target(Operand::dest(dest, 0).spanning(&span), pe)?.map(|target| target.offset(-span.start)) {
-                Some(Target::Mapped(dest)) => strides.copy(dest, source),
-                Some(Target::Far(transport, dest)) => transport.put_strided(dest, source, strides)?,
-                None => {}
+            match self.staged_blocks(Operand::source(source, 0), (strides, strides.source), dest)? {
+                Some(source) => staged::copy_blocks(target.offset(-span.start), source, strides),
+                None => target.offset(-span.start).put_strided(source, strides),
             }
         }
-        Ok(())
     }
 
     /// Copies blocks from the symmetric `source` on `pe` to `dest`.
@@ -116,13 +115,12 @@ impl Context {
     pub unsafe fn get_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
         let _span = trace::span(move || self.transfer("get_strided", Kind::Get, source, strides.bytes(), pe));
         let span = strides.span(strides.source)?;
+        let Some(target) = self.target(Operand::source(source, 0).spanning(&span), pe)? else { return Ok(()) };
         // SAFETY: the caller's, and `target` has checked the span of `source`.
         unsafe {
-            match self.target(Operand::source(source, 0).spanning(&span), pe)?.map(|target| target.offset(-span.start))
-            {
-                Some(Target::Mapped(source)) => strides.copy(dest, source),
-                Some(Target::Far(transport, source)) => transport.get_strided(dest, source, strides)?,
-                None => {}
+            match self.staged_blocks(Operand::dest(dest, 0), (strides, strides.dest), source)? {
+                Some(dest) => staged::copy_blocks(dest, target.offset(-span.start), strides)?,
+                None => target.offset(-span.start).get_strided(dest, strides)?,
             }
         }
         complete_loads();
@@ -139,17 +137,15 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         let _span = trace::span(move || self.transfer("put", Kind::Put, dest, len, pe));
+        let Some(target) = self.target(Operand::dest(dest, len), pe)? else { return Ok(()) };
         // SAFETY: as for `put`.
         unsafe {
-            let target = self.target(Operand::dest(dest, len), pe)?;
-            self.watch_source(target, source, len, completion)?;
-            match target {
-                Some(Target::Mapped(dest)) => mem::copy(dest, source, len),
-                Some(Target::Far(transport, dest)) => transport.put(dest, source, len, completion)?,
-                None => {}
+            if let Some(source) = self.staged(Operand::source(source, len), dest)? {
+                return staged::copy(target, source, len);
             }
+            self.watch_source(target, source, len, completion)?;
+            target.put(source, len, completion)
         }
-        Ok(())
     }
 
     #[cold]
@@ -162,12 +158,12 @@ impl Context {
         completion: Completion,
     ) -> Result<()> {
         let _span = trace::span(move || self.transfer("get", Kind::Get, source, len, pe));
+        let Some(target) = self.target(Operand::source(source, len), pe)? else { return Ok(()) };
         // SAFETY: as for `get`.
         unsafe {
-            match self.target(Operand::source(source, len), pe)? {
-                Some(Target::Mapped(source)) => mem::copy(dest, source, len),
-                Some(Target::Far(transport, source)) => transport.get(dest, source, len, completion)?,
-                None => {}
+            match self.staged(Operand::dest(dest, len), source)? {
+                Some(dest) => staged::copy(dest, target, len)?,
+                None => target.get(dest, len, completion)?,
             }
         }
         complete_loads();
@@ -177,12 +173,12 @@ impl Context {
     /// In check mode, notes the source of a non-blocking put. That of a put to GPU memory may be out of the processor's reach.
     pub(super) unsafe fn watch_source(
         &self,
-        target: Option<Target>,
+        target: Target,
         source: *const u8,
         len: usize,
         completion: Completion,
     ) -> Result<()> {
-        let (Some(checker), Some(target), Completion::NonBlocking) = (&self.routes.checker, target, completion) else {
+        let (Some(checker), Completion::NonBlocking) = (&self.routes.checker, completion) else {
             return Ok(());
         };
         match target {

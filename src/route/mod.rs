@@ -15,7 +15,8 @@ pub use record::View;
 
 use crate::error::{Error, Result};
 use crate::ipc::Ipc;
-use crate::net::{Network, Remote, Transport};
+use crate::mem::{self, Strides};
+use crate::net::{Completion, Network, Remote, Transport};
 use crate::segment::{Operand, SegmentId, Segments};
 use crate::settings::{Patience, Settings};
 
@@ -36,6 +37,62 @@ impl Target<'_> {
             Self::Mapped(address) => Self::Mapped(address.wrapping_offset(bytes)),
             Self::Far(transport, remote) => Self::Far(transport, remote.offset(bytes)),
         }
+    }
+
+    /// # Safety
+    /// As for [`Transport::put`].
+    #[inline]
+    pub unsafe fn put(self, source: *const u8, len: usize, completion: Completion) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Mapped(dest) => mem::copy(dest, source, len),
+                Self::Far(transport, dest) => transport.put(dest, source, len, completion)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Transport::get`].
+    #[inline]
+    pub unsafe fn get(self, dest: *mut u8, len: usize, completion: Completion) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Mapped(source) => mem::copy(dest, source, len),
+                Self::Far(transport, source) => transport.get(dest, source, len, completion)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Transport::put_strided`].
+    #[inline]
+    pub unsafe fn put_strided(self, source: *const u8, strides: &Strides) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Mapped(dest) => strides.copy(dest, source),
+                Self::Far(transport, dest) => transport.put_strided(dest, source, strides)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Transport::get_strided`].
+    #[inline]
+    pub unsafe fn get_strided(self, dest: *mut u8, strides: &Strides) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Mapped(source) => strides.copy(dest, source),
+                Self::Far(transport, source) => transport.get_strided(dest, source, strides)?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -77,7 +134,7 @@ impl Routes {
             for (own, mapped) in [(&heap, Some(neighbour.heap)), (&statics, neighbour.statics)] {
                 if let Some(mapped) = mapped {
                     records[neighbour.pe][usize::from(own.start == split)] =
-                        record::Route { base: own.start, len: own.len().into(), mapped };
+                        record::Route { base: own.start, len: own.len().into(), mapped, extent: own.len().into() };
                 }
             }
         }
@@ -132,8 +189,8 @@ impl Routes {
     #[inline(always)]
     pub fn resolve(&self, operand: Operand, pe: usize) -> Result<Target<'_>> {
         self.check_bounds(operand)?;
-        // SAFETY: `self` is the table.
-        match unsafe { self.world.mapped(operand.address, operand.len, pe) } {
+        let route = &self.records[pe][usize::from(operand.address >= self.world.split)];
+        match route.find(operand.address, operand.len, &route.extent) {
             Some(address) => Ok(Target::Mapped(address)),
             None => self.resolve_unmapped(operand, pe),
         }
@@ -176,8 +233,20 @@ impl Routes {
     pub fn extend_heap(&self, len: usize) {
         let heap = usize::from(self.segments.heap.base() as usize == self.world.split);
         for neighbour in self.ipc.neighbours() {
-            // Relaxed: see `View::look_up`.
-            self.records[neighbour.pe][heap].len.store(len, Ordering::Relaxed);
+            let route = &self.records[neighbour.pe][heap];
+            // Relaxed: see `Route::find`.
+            route.extent.store(len, Ordering::Relaxed);
+            route.len.store(if self.gpu.get().is_none() { len } else { 0 }, Ordering::Relaxed);
+        }
+    }
+
+    /// Lets host calls reach the GPU heap. That closes the fast path, which would hand a local buffer in that heap to
+    /// the processor. Like a growth of the heap, this is part of a collective of the world, so the two never overlap.
+    pub fn attach_gpu(&self, gpu: Arc<dyn Transport>) {
+        _ = self.gpu.set(gpu);
+        for route in self.ipc.neighbours().iter().flat_map(|neighbour| &self.records[neighbour.pe]) {
+            // Relaxed: a thread that has an address in the GPU heap has synchronized with its allocation, which is later.
+            route.len.store(0, Ordering::Relaxed);
         }
     }
 

@@ -8,10 +8,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub struct Route {
     /// The address of this PE's own segment of that kind.
     pub(super) base: usize,
-    /// How many bytes can be addressed.
+    /// How many bytes the fast path may address: `extent`, or 0 once that path is closed.
     pub(super) len: AtomicUsize,
     /// The address of that PE's segment in this process.
     pub(super) mapped: usize,
+    /// How many bytes are mapped.
+    pub(super) extent: AtomicUsize,
+}
+
+impl Route {
+    #[inline(always)]
+    pub(super) fn find(&self, address: usize, len: usize, limit: &AtomicUsize) -> Option<*mut u8> {
+        // Relaxed: a thread that has an address in the new part of the heap has synchronized with its allocation.
+        let (offset, limit) = (address.wrapping_sub(self.base), limit.load(Ordering::Relaxed));
+        (offset < limit && len <= limit - offset).then(|| (self.mapped + offset) as *mut u8)
+    }
 }
 
 /// One PE's heap and statics, the one at the lower address first.
@@ -64,8 +75,6 @@ impl View {
         let pair = self.routes.wrapping_add_signed(pe as isize * self.stride) as *const RoutePair;
         // SAFETY: `pe` is a member, and the caller keeps the table alive.
         let route = unsafe { &(*pair)[usize::from(address >= self.split)] };
-        // Relaxed: a thread that has an address in the new part of the heap has synchronized with its allocation.
-        let (offset, limit) = (address.wrapping_sub(route.base), route.len.load(Ordering::Relaxed));
-        (offset < limit && len <= limit - offset).then(|| (route.mapped + offset) as *mut u8)
+        route.find(address, len, &route.len)
     }
 }

@@ -157,7 +157,8 @@ impl Runtime {
         }
         gpu.prepare_teams(world)?;
         // Neither is set yet: this is the runtime's one successful start.
-        _ = (routes.gpu.set(gpu.clone()), world.boards.gpu.set(gpu.clone()));
+        routes.attach_gpu(gpu.clone());
+        _ = world.boards.gpu.set(gpu.clone());
         watch_exit(&gpu, &self.world);
         if self.settings.debug {
             let summary = format!("GPU {}; {sharing:?}; the heap can grow to {stride} bytes", context.device().index());

@@ -214,7 +214,7 @@ fn a_mistake_names_the_pe_the_routine_and_the_cause() {
                 (raw.put(stream, ctx, word.cast(), word.cast(), 1 << 40, 0), "past the end of the GPU heap"),
                 (world.reduce(&sum, word.cast(), word.add(1).cast(), 2), "overlaps source"),
                 (world.reduce(&sum, word.cast(), host[0].as_ptr().cast(), 1), "is not in the GPU symmetric heap"),
-                (world.reduce(&sum, host[0].as_ptr().cast(), word.cast(), 1), "source is not in host memory"),
+                (world.reduce(&sum, host[0].as_ptr().cast(), word.cast(), 1), "source is in the GPU heap, but dest is"),
                 (world.collect(word.cast(), 8, word.add(2).cast(), 8).map(drop), "the PEs sent 16 bytes"),
             ]
         };

@@ -1,10 +1,10 @@
 //! Puts, gets, atomics, signals and waits on GPU memory, from the host and on streams.
 
 use oxshmem::raw::gpu::{Buffer, Pinned};
-use oxshmem::raw::{Completion::NonBlocking, Strides};
+use oxshmem::raw::{Atomic, AtomicOp, Completion::NonBlocking, Strides};
 use oxshmem::{Cmp, SignalOp, Stride};
 
-use crate::machine::{Pe, assert_same, pattern};
+use crate::machine::{Machine, Pe, assert_same, pattern};
 
 const MIB: usize = 1 << 20;
 
@@ -185,4 +185,45 @@ pub fn threads_may_share_a_stream(pe: &Pe) {
     pe.stream.wait_until(&signal, Cmp::Eq, (THREADS * ROUNDS) as u64);
     pe.settle();
     assert_eq!([queued.to_vec(), blocking.to_vec()], [values(pe.previous), values(pe.previous)]);
+}
+
+/// The processor can read the simulated GPU's memory. So the refusals show that each call knows where its buffer is.
+#[test]
+fn calls_on_host_memory_accept_a_buffer_in_the_gpu_heap() {
+    for machine in [Machine::pair(), Machine::simulated("cuda-mps", 2).on_nodes(2)] {
+        machine.run(|pe| {
+            let (len, ctx) = (4 * MIB + 8, pe.raw.context());
+            let (from, to) = (pe.array(&pattern(pe.me, len)), pe.zeros::<u8>(len));
+            let (host, signal) = (pe.shmem.alloc::<u8>(len).unwrap(), pe.shmem.alloc::<u64>(1).unwrap());
+            let (host, signal) = (host[0].as_ptr(), (signal[0].as_ptr(), SignalOp::Set(7)));
+            let blocks = |dest, source| Strides { dest, source, block: 8, count: 3 };
+            let (add, mine) = (Atomic::new(AtomicOp::Add, 1u64), pattern(pe.me, len));
+            // SAFETY: each range lies within its array, or is refused.
+            unsafe {
+                ctx.put_signal(host, from.as_ptr(), len, signal, pe.next, NonBlocking).and(ctx.quiet()).unwrap();
+                ctx.get(to.as_ptr(), host, len, pe.next, NonBlocking).and(ctx.quiet()).unwrap();
+                assert_same(&to.to_vec(), &mine, "a round trip");
+
+                ctx.put_strided(host, from.as_ptr().add(32), &blocks(24, -16), pe.next).and(ctx.quiet()).unwrap();
+                ctx.get_strided(to.as_ptr(), host, &blocks(8, 24), pe.next).unwrap();
+                ctx.atomic_fetch_nbi(to.as_ptr().add(24), signal.0.cast(), add, pe.next).and(ctx.quiet()).unwrap();
+                let expected = [&mine[32..40], &mine[16..24], &mine[..8], &7u64.to_ne_bytes()].concat();
+                assert_same(&to.slice(..32).to_vec(), &expected, "blocks and a fetch");
+
+                // The heap has not grown beyond its first step.
+                let last = from.as_ptr().add(16 * MIB - 4);
+                for refusal in [
+                    ctx.put(host, last, 8, pe.next, NonBlocking),
+                    ctx.get(last, host, 8, pe.next, NonBlocking),
+                    ctx.put_signal(host, last, 8, signal, pe.next, NonBlocking),
+                    ctx.put_strided(host, last, &blocks(8, 8), pe.next),
+                    ctx.get_strided(last, host, &blocks(8, 8), pe.next),
+                    ctx.atomic_fetch_nbi(last, signal.0.cast(), add, pe.next),
+                ] {
+                    let message = refusal.unwrap_err().to_string();
+                    assert!(message.contains("past the end of the GPU heap"), "{message}");
+                }
+            }
+        });
+    }
 }

@@ -25,10 +25,10 @@ OXSHMEM_EXTENSION typedef double _Complex oxshmem_complexd_t;
 
 /* Where one segment of symmetric memory of one PE is mapped. A PE has two in a row, the lower address first. */
 struct oxshmem_route {
-    char *base;   /* this PE's own segment */
-    size_t len;   /* 0 unless it is mapped; grows with the heap */
-    char *mapped; /* that PE's segment, in this process */
-    void *unused;
+    char *base;    /* this PE's own segment */
+    size_t len;    /* 0 unless it is mapped, and once a GPU is started; grows with the heap */
+    char *mapped;  /* that PE's segment, in this process */
+    size_t extent; /* for the library alone */
 };
 
 /* A team's way into the table of routes. All zeros sends every call to the library. */
