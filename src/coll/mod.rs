@@ -9,7 +9,6 @@ mod node;
 mod reducer;
 mod split;
 
-pub(crate) use across::Across;
 pub use reducer::{And, Fold, Max, Min, Or, Prod, Reducer, Reduction, Sum, Xor};
 
 use std::sync::Once;
@@ -26,7 +25,7 @@ macro_rules! run {
     ($entered:expr, $collective:ident($($argument:expr),*)) => {
         match &mut *$entered {
             State { node, across: None, .. } => node.$collective($($argument),*),
-            State { node, across: Some(across), .. } => across.$collective(node, $($argument),*),
+            State { node, across: Some(across), .. } => across::Across::of(&mut **across).$collective(node, $($argument),*),
         }
     };
 }

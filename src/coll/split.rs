@@ -1,11 +1,24 @@
-//! Making teams from a parent, and destroying them.
+//! Making teams, and destroying them.
 
+use std::hash::Hash;
+use std::sync::Arc;
+
+use super::across::Across;
 use crate::error::{Error, Result};
-use crate::route::Members;
-use crate::team::{Call, Kind, Team, digest};
+use crate::route::{Members, Routes};
+use crate::team::{Boards, Call, Kind, Seat, Team, digest};
 use crate::trace::Kind::Setup;
 
 impl Team {
+    /// A team that has no parent. All its members call this with the same `name`, which no other team has.
+    pub(crate) fn root(routes: &Arc<Routes>, boards: &Arc<Boards>, name: impl Hash, members: Members) -> Result<Self> {
+        let (team, local) = (digest((name, &members)), boards.local(&members));
+        let seat = Seat { routes: routes.clone(), team, members };
+        let (board_offset, across) = (boards.rendezvous(&seat, &local)?, Across::for_team(&seat, local.len()));
+        // SAFETY: the leader allocated that board for this team.
+        Ok(unsafe { Self::new(seat, boards, local, board_offset, across) })
+    }
+
     /// Makes a team of `size` members of this one: `start`, `start + stride`, and so on. The others get `None`.
     pub fn split_strided(&self, start: usize, stride: isize, size: usize) -> Result<Option<Self>> {
         let _span = self.span("split_strided", Setup);
@@ -74,11 +87,13 @@ impl Team {
         for (index, child) in children.into_iter().enumerate() {
             let Some((local, members)) = child else { continue };
             let leader = state.node.pes().iter().position(|&pe| pe == local[0]).expect("a member of the parent");
-            let id = digest((self.id, state.splits, index, &members));
+            let team = digest((self.id, state.splits, index, &members));
+            let seat = Seat { routes: self.routes().clone(), team, members };
+            let across = Across::for_team(&seat, local.len());
             // SAFETY: the leader has posted an array like `led`, with the offset of this child's board.
             teams[index] = Some(unsafe {
                 let offset = state.node.read(leader)?.payload().cast::<usize>().add(index).read();
-                Self::new(self.routes(), &self.boards, id, members, local, offset)
+                Self::new(seat, &self.boards, local, offset, across)
             });
         }
         Ok(teams)

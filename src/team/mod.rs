@@ -9,6 +9,7 @@ mod gpu;
 mod seat;
 mod sync;
 
+use std::any::Any;
 use std::cell::UnsafeCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::{Deref, DerefMut};
@@ -23,7 +24,6 @@ pub use gpu::Collective;
 pub(crate) use gpu::GpuCollectives;
 pub(crate) use seat::Seat;
 
-use crate::coll::Across;
 use crate::ctx::Context;
 use crate::error::{Error, Result, message};
 use crate::route::{Members, Routes};
@@ -42,8 +42,8 @@ pub struct Team {
 /// What a collective changes.
 pub(crate) struct State {
     pub node: Node,
-    /// Present if the team spans nodes.
-    pub across: Option<Box<Across>>,
+    /// What the collectives keep for a team that spans nodes.
+    pub across: Option<Box<dyn Any + Send>>,
     /// Where the board is in its leader's file.
     pub board_offset: usize,
     /// How often the team has been split.
@@ -57,32 +57,21 @@ impl Team {
     /// The name of the team of all PEs.
     pub(crate) const WORLD: &str = "world";
 
-    /// A team that has no parent. All its members call this with the same `name`, which no other team has.
-    pub(crate) fn root(routes: &Arc<Routes>, boards: &Arc<Boards>, name: impl Hash, members: Members) -> Result<Self> {
-        let (id, local) = (digest((name, &members)), boards.local(&members));
-        let board_offset =
-            boards.rendezvous(&Seat { routes: routes.clone(), team: id, members: members.clone() }, &local)?;
-        // SAFETY: the leader allocated that board for this team.
-        Ok(unsafe { Self::new(routes, boards, id, members, local, board_offset) })
-    }
-
     /// # Safety
     /// As for [`Boards::join`].
     pub(crate) unsafe fn new(
-        routes: &Arc<Routes>,
+        seat: Seat,
         boards: &Arc<Boards>,
-        id: u64,
-        members: Members,
         local: Box<[usize]>,
         board_offset: usize,
+        across: Option<Box<dyn Any + Send>>,
     ) -> Self {
-        let seat = Seat { routes: routes.clone(), team: id, members: members.clone() };
-        let across = Across::new(&seat, local.len());
+        let (id, context) = (seat.team, Context::new(seat.routes.clone(), seat.members.clone()));
         // SAFETY: the caller's.
         let node = unsafe { boards.join(seat, local, board_offset) };
         Self {
             id,
-            context: Context::new(routes.clone(), members),
+            context,
             boards: boards.clone(),
             busy: AtomicBool::new(false),
             state: UnsafeCell::new(State { node, across, board_offset, splits: 0 }),

@@ -17,6 +17,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::task::{Context, Poll, Waker};
 
@@ -45,7 +46,7 @@ pub(crate) struct Across {
 
 impl Across {
     /// `None` if all of the team's members are on this node, as the `local` ones are.
-    pub fn new(seat: &Seat, local: usize) -> Option<Box<Self>> {
+    pub fn for_team(seat: &Seat, local: usize) -> Option<Box<dyn Any + Send>> {
         let Seat { routes, members, .. } = seat;
         let network = routes.network.as_ref().filter(|_| local < members.size())?;
         let nodes = (0..members.size()).filter_map(|rank| members.get(rank)).map(|pe| network.nodes[pe] as usize);
@@ -55,6 +56,12 @@ impl Across {
             tuning: Tuning::new(network.crowded),
             channel: Channel::new(seat.clone(), network.transport.clone()),
         }))
+    }
+
+    /// What [`for_team`](Self::for_team) made.
+    #[inline(never)]
+    pub fn of(state: &mut (dyn Any + Send)) -> &mut Self {
+        state.downcast_mut().expect("a team keeps nothing else")
     }
 
     #[inline(never)]
