@@ -165,8 +165,8 @@ impl OwnedStream {
     /// Creates one whose work goes before that of ordinary streams.
     pub fn urgent(context: Context) -> Result<Self> {
         // Lower numbers go first, and both drivers clamp them to the device's range.
-        // SAFETY: a valid out-parameter.
         let create = |api: &table::Shared| {
+            // SAFETY: a valid out-parameter.
             output(|raw| unsafe { api.stream_create_urgent(raw, table::STREAM_NON_BLOCKING, -99) })
         };
         Ok(Self(Stream { context, raw: context.with(create)? as usize }))
