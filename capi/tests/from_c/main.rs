@@ -3,6 +3,7 @@
 mod gpu;
 mod harness;
 mod install;
+mod kernels;
 mod lifecycle;
 mod limits;
 mod mistakes;
