@@ -27,6 +27,14 @@ __global__ void large_puts(World world, char *dest, const char *source, size_t e
     DEVICEX(quiet_block);
 }
 
+__global__ void bare_ping_pong(World world, int me, long *word, int rounds) {
+    for (long i = 1; i <= rounds; i++) {
+        if (me == 1) DEVICE(long_wait_until, word, SHMEM_CMP_GE, i);
+        DEVICE(long_p, word, i, 1 - me);
+        if (me == 0) DEVICE(long_wait_until, word, SHMEM_CMP_GE, i);
+    }
+}
+
 // Answers each number that the host writes to `in`.
 __global__ void echo(const volatile long *in, volatile long *out, int rounds) {
     for (int i = 1; i <= rounds; i++) {
@@ -149,6 +157,7 @@ int main() {
     bench.latency("kernel: p + quiet", p_and_quiet<>);
     bench.latency("kernel: fetch-add", fetch_add);
     bench.latency("kernel: put with signal, and back", ping_pong<>);
+    bench.latency("kernel: p, and back", bare_ping_pong);
     const double network = bench.host_round_trip();
     bench.report("sum of its parts", network + 2 * bench.bus_round_trip(), "us");
     for (const int blocks : {4, 64})

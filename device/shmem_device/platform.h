@@ -6,7 +6,7 @@
 //   fence                                                               an Order at a Scope
 //   LaneMask, lane_index, in_company, sync_lanes, shuffle               the lanes that happen to make one call together
 //   count_lanes, last_lane, swap_bytes, is_global
-//   bit_width, half_to_float, float_to_half, nanoseconds, pause, trap
+//   bit_width, half_to_float, float_to_half, nanoseconds, pause, nap, trap
 //
 // `in_company(key, work)` calls `work(lanes)`, where `lanes` are some with the same key, this one included. `work` may
 // wait for other warps.

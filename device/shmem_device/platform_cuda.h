@@ -127,6 +127,8 @@ OXSHMEM_DEVICE uint64_t nanoseconds() {
 // A polling warp is descheduled during each load anyway, and the shortest sleep would add to every wait.
 OXSHMEM_DEVICE void pause() {}
 
+OXSHMEM_DEVICE void nap(unsigned nanoseconds) { __nanosleep(nanoseconds); }
+
 [[noreturn]] OXSHMEM_DEVICE void trap() {
     __trap();
     __builtin_unreachable();

@@ -112,6 +112,11 @@ OXSHMEM_DEVICE uint64_t nanoseconds() {
 
 OXSHMEM_DEVICE void pause() { __builtin_amdgcn_s_sleep(1); }
 
+// A unit of sleep is 64 cycles.
+OXSHMEM_DEVICE void nap(unsigned nanoseconds) {
+    for (unsigned slept = 0; slept < nanoseconds; slept += 256) __builtin_amdgcn_s_sleep(8);
+}
+
 [[noreturn]] OXSHMEM_DEVICE void trap() { __builtin_trap(); }
 
 } // namespace oxshmem

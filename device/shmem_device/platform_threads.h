@@ -94,6 +94,7 @@ inline uint64_t nanoseconds() {
 
 // Lanes far outnumber cores.
 inline void pause() { std::this_thread::yield(); }
+inline void nap(unsigned) { pause(); }
 
 [[noreturn]] inline void trap() { std::abort(); }
 

@@ -71,15 +71,21 @@ OXSHMEM_DEVICE uint64_t poll(const Caller &caller, const Queue &queue, uint64_t 
     return known + furthest;
 }
 
+// Sleeps for a fraction of the time that `slots` take to pass. Hundreds of warps that all polled the counters would
+// slow down the one whose turn it is.
+OXSHMEM_DEVICE void let_pass(uint64_t slots) {
+    const unsigned near = 64, furthest = 1 << 12, nanoseconds_each = 12;
+    if (slots > near) nap(unsigned(lesser<uint64_t>(slots - near, furthest)) * nanoseconds_each);
+}
+
 // Waits for every request up to `ticket`, and acquires what they fetched.
 OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
     spin(caller, "gave up after %u ms (OXSHMEM_TIMEOUT) of waiting for requests to other nodes to complete", 0, [&] {
         const uint64_t known = load(&queue.completed);
         if (known >= ticket) return true;
         // Completions may be across the bus, so warps far back in the line for a full ring leave them alone.
-        if (load(&queue.newest) < ticket) return false;
-        const uint64_t seen = poll(caller, queue, known);
-        if (seen == known) return false;
+        const uint64_t seen = load(&queue.newest) < ticket ? known : poll(caller, queue, known);
+        if (seen == known) return let_pass(ticket - known), false;
         // The first pairs with the consumer's release of the completion; the second passes that on to the fence below.
         fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
@@ -109,7 +115,7 @@ OXSHMEM_DEVICE void publish(Queue &queue, uint64_t first, uint64_t index, const 
     uint32_t *record = queue.record + 1;
     uint64_t *doorbell = queue.doorbell;
     // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
-    while (load(&queue.published) != first) pause();
+    for (uint64_t published; (published = load(&queue.published)) != first; pause()) let_pass(first - published);
     // Pairs with the release below in the warp before, so that the record never goes back.
     fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
     store(record, mlx5::record(end));

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs the device tests and the examples on 2, 3, 4 and 8 PEs, and shows that failed checks reach the host.
+# Runs the device tests and the examples on 2, 3, 4 and 8 PEs, then through the rings, and shows that failed checks
+# reach the host.
 #
 #     on_gpu.sh OSHRUN FOLDER      FOLDER holds what device/Makefile built
 set -eu
@@ -8,6 +9,9 @@ job() { timeout 300 "$oshrun" -np "$@"; }
 
 for pes in 2 3 4 8; do
     for program in on_gpu jacobi experts; do job $pes "$programs/$program"; done
+done
+for route in --nodes=2 "-x OXSHMEM_DISABLE_IPC=1"; do
+    for program in on_gpu jacobi experts; do job 4 $route "$programs/$program"; done
 done
 job 2 "$programs/on_gpu_checked"
 
