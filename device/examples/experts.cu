@@ -11,7 +11,7 @@
 #include <random>
 #include <vector>
 
-constexpr int hidden = 2048, choices = 2, experts_per_pe = 4, threads = 128, layers = 50;
+constexpr int hidden = 2048, choices = 2, experts_per_pe = 4, threads = 128;
 
 static int tokens_of(int pe) { return pe == 2 ? 0 : 1024 - pe * 397 % 800; }
 
@@ -85,7 +85,9 @@ template <class T> static T *on_gpu(const std::vector<T> &values, cudaStream_t s
     return copy;
 }
 
-int main() {
+// The one argument is the number of layers to time.
+int main(int argc, char **argv) {
+    const int layers = argc > 1 ? std::atoi(argv[1]) : 50;
     shmem_init();
     const int me = shmem_my_pe(), n_pes = shmem_n_pes(), n_experts = n_pes * experts_per_pe, count = tokens_of(me);
 

@@ -41,6 +41,17 @@ struct Warp {
     OXSHMEM_DEVICE void sync() const { sync_warp(size()); }
 };
 
+// Follows each call by a group that is not inlined and may wait. CUDA 13.0's ptxas takes a warp that was in step before
+// a call to be in step after it, and drops the barrier there; but lanes go on without one that is polling. It cannot
+// drop this one.
+template <class Group> OXSHMEM_DEVICE void rejoin(Group) {}
+OXSHMEM_COLD void rejoin(Warp warp) { warp.sync(); }
+
+// A warp whose every barrier is such a one.
+struct WaryWarp : Warp {
+    OXSHMEM_DEVICE void sync() const { rejoin(Warp()); }
+};
+
 // The up to `Depth` items that a thread has in hand at once, so that their loads are in flight together.
 template <unsigned Depth, class Index> struct Batch {
     Index first, step, count;

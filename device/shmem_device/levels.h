@@ -16,6 +16,7 @@ OXSHMEM_DEVICE bool spans_nodes(const Collective &team) {
 // The group that runs a collective across nodes for this one, and whether this thread is in it. stream.h has the forms
 // for a grid.
 template <class Group> OXSHMEM_DEVICE Group envoy(Group group) { return group; }
+OXSHMEM_DEVICE WaryWarp envoy(Warp) { return {}; }
 template <class Group> OXSHMEM_DEVICE bool in_envoy(Group) { return true; }
 
 namespace across {
@@ -158,7 +159,8 @@ template <class Group> OXSHMEM_DEVICE void barrier(Group group, const Collective
         group.sync();
         remote::drain({*own, team.routine}, group);
         if (own->world != own) remote::drain({*own->world, team.routine}, group);
-        if (spans_nodes(team)) return across::meet(group, across::Span(team), across::Among::team);
+        rejoin(group);
+        if (spans_nodes(team)) return across::meet(envoy(group), across::Span(team), across::Among::team);
     }
     meet(group, team);
 }

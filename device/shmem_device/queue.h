@@ -1,7 +1,10 @@
 // Posting requests to a send ring, and waiting for their completion.
 //
 // The lanes of a warp that come to one ring together reserve their slots with one atomic, and fill them side by side.
-// Then their last lane waits for the warps that reserved earlier, and rings the doorbell once.
+// Then they wait for the warps that reserved earlier, and their last lane rings the doorbell once.
+//
+// They do all their waiting in step. A lane that waited alone would not rejoin the others, and a loop of puts would
+// soon be posting them one by one.
 #ifndef OXSHMEM_DEVICE_QUEUE_H
 #define OXSHMEM_DEVICE_QUEUE_H
 
@@ -89,7 +92,8 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
         // The first pairs with the consumer's release of the completion; the second passes that on to the fence below.
         fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        return compare_swap(&queue.completed, known, seen) == known && seen >= ticket;
+        compare_swap(&queue.completed, known, seen);
+        return false;
     });
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
 }
@@ -97,38 +101,40 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
 // Reserves `slots` for every lane, and returns this lane's first once the consumer has finished with it.
 OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, Company company, unsigned slots) {
     uint64_t first = 0;
-    if (company.leads()) {
-        first = update<Update::add>(&queue.reserved, uint64_t(company.size() * slots));
-        const uint64_t end = first + company.size() * slots;
-        if (end > queue.depth) await(caller, queue, end - queue.depth);
-    }
-    company.sync();
-    return company.from_leader(first) + company.rank() * slots;
+    if (company.leads()) first = update<Update::add>(&queue.reserved, uint64_t(company.size() * slots));
+    first = company.from_leader(first);
+    const uint64_t end = first + company.size() * slots;
+    if (end > queue.depth) await(caller, queue, end - queue.depth);
+    return first + company.rank() * slots;
 }
 
-// Hands the slots from `first` to the end of `last`, the request at `index`, to the consumer.
-OXSHMEM_DEVICE void publish(Queue &queue, uint64_t first, uint64_t index, const mlx5::Request &last) {
+// Hands the company's requests to the consumer. This lane's is at `index`.
+OXSHMEM_DEVICE void publish(Queue &queue, Company company, uint64_t index, const mlx5::Request &request) {
+    company.sync();
     // Pairs with the consumer's read of the record. It covers the requests and the memory that they name.
     fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-    const uint64_t end = index + last.slots();
-    const uint32_t opcode = last.opcode & 0xff;
+    const uint64_t first = index - company.rank() * request.slots(), end = index + request.slots();
+    const uint32_t opcode = request.opcode & 0xff;
     uint32_t *record = queue.record + 1;
     uint64_t *doorbell = queue.doorbell;
     // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
-    for (uint64_t published; (published = load(&queue.published)) != first; pause()) let_pass(first - published);
-    // Pairs with the release below in the warp before, so that the record never goes back.
-    fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
-    store(record, mlx5::record(end));
-    if (doorbell) {
-        // The NIC reads the record when the doorbell rings.
-        fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-        store(doorbell, last.segments[0].low);
+    for (uint64_t published; (published = load(&queue.published)) < first; pause()) let_pass(first - published);
+    if (company.leads()) {
+        // Pairs with the release below in the warp before, so that the record never goes back.
+        fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+        store(record, mlx5::record(end));
+        if (doorbell) {
+            // The NIC reads the record when the doorbell rings.
+            fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+            store(doorbell, request.segments[0].low);
+        }
+        store(&queue.newest, index + 1);
+        if (opcode >= mlx5::atomic_cs) store(&queue.newest_atomic, index + 1);
+        if (opcode == mlx5::nop) store(&queue.newest_nop, index + 1);
+        fence(Order::release, SHMEMX_SCOPE_DEVICE);
+        store(&queue.published, end);
     }
-    store(&queue.newest, index + 1);
-    if (opcode >= mlx5::atomic_cs) store(&queue.newest_atomic, index + 1);
-    if (opcode == mlx5::nop) store(&queue.newest_nop, index + 1);
-    fence(Order::release, SHMEMX_SCOPE_DEVICE);
-    store(&queue.published, end);
+    company.sync();
 }
 
 OXSHMEM_DEVICE const char *landing_cell(const Queue &queue, uint32_t number) {
@@ -162,13 +168,9 @@ OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
         errand.segments[0] = errand.control(index, queue.number, company.leads() ? mlx5::signalled : mlx5::none);
         OXSHMEM_NO_UNROLL
         for (unsigned k = 0; k < errand.count; k++) store(segment(queue, index, k), errand.segments[k]);
-        company.sync();
-        if (company.leads()) {
-            publish(queue, index - company.rank() * errand.slots(), index, errand);
-            if (errand.reply) await(caller, queue, index + 1);
-        }
-        company.sync();
+        publish(queue, company, index, errand);
         if (!errand.reply) return;
+        await(caller, queue, company.from_leader(index) + 1);
         copy_small(errand.reply, landing_cell(queue, cell()), errand.bytes);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
         store(queue.claims + cell(), 0u);

@@ -14,7 +14,9 @@ OXSHMEM_DEVICE bool start_put(Group group, Call call, T *dest, const T *source, 
     check_target(call, "dest", dest, count, pe);
     group.sync();
     if (is_mapped(call.ctx, pe)) return copy<Source::cached>(group, mapped(call.ctx, dest, pe), source, count), false;
-    return remote::put(link(call, pe), group, dest, source, count, finish);
+    const bool borrowed = remote::put(link(call, pe), group, dest, source, count, finish);
+    rejoin(group);
+    return borrowed;
 }
 
 template <class Group, class T>
@@ -28,7 +30,7 @@ OXSHMEM_DEVICE void get(Group group, Call call, T *dest, const T *source, size_t
     check_target(call, "source", source, count, pe);
     group.sync();
     if (is_mapped(call.ctx, pe)) copy<Source::fresh>(group, dest, mapped(call.ctx, source, pe), count);
-    else remote::get(link(call, pe), group, dest, source, count, finish);
+    else remote::get(link(call, pe), group, dest, source, count, finish), rejoin(group);
     group.sync();
 }
 
@@ -43,7 +45,7 @@ OXSHMEM_DEVICE void put_strided(Group group, Call call, T *dest, const T *source
                                      count);
     else
         remote::strided(link(call, pe), group, mlx5::rdma_write, dest, source, dest_stride, source_stride, length,
-                        count, Finish::on_return);
+                        count, Finish::on_return), rejoin(group);
     group.sync();
 }
 
@@ -58,7 +60,7 @@ OXSHMEM_DEVICE void get_strided(Group group, Call call, T *dest, const T *source
                                     count);
     else
         remote::strided(link(call, pe), group, mlx5::rdma_read, source, dest, source_stride, dest_stride, length,
-                        count, Finish::on_return);
+                        count, Finish::on_return), rejoin(group);
     group.sync();
 }
 
@@ -74,6 +76,7 @@ OXSHMEM_DEVICE void put_signal(Group group, Call call, T *dest, const T *source,
     }
     if (finish == Finish::on_return && !is_mapped(call.ctx, pe)) {
         if (borrowed) remote::settle(link(call, pe));
+        rejoin(group);
         group.sync();
     }
 }
@@ -90,6 +93,7 @@ template <class Group> OXSHMEM_DEVICE void group_fence(Group group, Call call, O
     if (has_rings(call.ctx)) {
         if (order == Order::sequential) remote::drain(caller(call), group);
         else remote::separate(caller(call), group);
+        rejoin(group);
         group.sync();
     }
     if (group.rank() == 0) fence(order, scope);

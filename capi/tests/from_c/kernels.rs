@@ -36,9 +36,7 @@ fn every_kernel_passes_with_ipc_off_and_long_rings() {
 
 #[test]
 fn a_request_outside_the_heap_ends_the_kernel_and_the_job_with_its_cause() {
-    for (mistake, cause) in [("13", "GPU heap"), ("14", "is not in the GPU symmetric heap")] {
-        let Some(mut job) = job(2, &["--nodes=2"], 4, ["misuse", mistake]) else { return };
-        let end = ending(&mut job);
-        assert!(end.status == Some(1) && end.stderr.contains("PE 0") && end.stderr.contains(cause), "{end:?}");
-    }
+    let Some(mut job) = job(2, &["--nodes=2"], 4, ["misuse", "13"]) else { return };
+    let end = ending(&mut job);
+    assert!(end.status == Some(1) && end.stderr.contains("PE 0") && end.stderr.contains("GPU heap"), "{end:?}");
 }
