@@ -24,12 +24,16 @@ else
 fi
 
 refused() {
-    if output=$(job 2 "$programs/on_gpu_checked" misuse "$1" 2>&1); then output="no failure"; fi
+    if output=$(job 2 $options "$programs/$program" misuse "$1" 2>&1); then output="no failure"; fi
     case $output in
     *"oxshmem: PE 0: $2"*) echo "refused: $2" ;;
     *) echo "FAILED: expected '$2', and got: $output" && exit 1 ;;
     esac
 }
+options=--nodes=2 program=on_gpu
+refused 13 "GPU network: a kernel made a request"
+refused 14 "shmem_long_p: 0x"
+options='' program=on_gpu_checked
 refused 0 "shmem_long_p: PE 2 is out of range"
 refused 2 "shmem_long_put: dest 0x"
 export OXSHMEM_TIMEOUT=2
