@@ -122,10 +122,12 @@ fn showme(argument: &OsStr) -> Option<&str> {
     ["--showme", "-showme", "--show", "-show"].contains(&flag).then_some(part)
 }
 
-/// With link flags, clang warns when it only compiles, and `cc -v` would try to link a program.
+/// With link flags, clang warns when it only compiles, and `cc -v` would try to link a program. A partial link
+/// would take in a copy of the static library.
 fn will_link(arguments: &[OsString]) -> bool {
-    let stops_early =
-        |argument: &OsString| ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"].iter().any(|flag| argument == flag);
+    let stops_early = |argument: &OsString| {
+        ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-r"].iter().any(|flag| argument == flag)
+    };
     let is_input = |argument: &OsString| !matches!(argument.as_encoded_bytes(), [b'-', flag, ..] if *flag != b'l');
     arguments.iter().any(is_input) && !arguments.iter().any(stops_early)
 }
