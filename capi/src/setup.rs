@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use oxshmem::Error;
 use oxshmem::raw::{self, Runtime};
+use oxshmem_sys::descriptors::hold_closed_streams;
+use oxshmem_sys::threads::exit_with_the_last;
 
 use crate::constants::{SHMEM_MAJOR_VERSION, SHMEM_MINOR_VERSION, SHMEM_THREAD_MULTIPLE};
 use crate::ctx::Contexts;
@@ -40,6 +42,8 @@ static CONSTRUCTOR: extern "C" fn() = {
         LEAVING.store(HAS_RUN.load(Ordering::Relaxed), Ordering::Relaxed);
     }
     extern "C" fn loaded() {
+        hold_closed_streams();
+        exit_with_the_last();
         raw::share_statics();
         // SAFETY: the handler only stores to an atomic. It runs after the one just registered, and so in the child's
         // own copy of the statics.
@@ -68,6 +72,7 @@ pub fn start(at: Routine, init: impl FnOnce() -> Result<Arc<Runtime>, Error>) {
     // The reference makes a static link include the constructor.
     std::hint::black_box(&CONSTRUCTOR);
     let _guard = STARTING_OR_STOPPING.lock();
+    hold_closed_streams();
     // A child that was forked before init has statics of its own again.
     raw::share_statics();
     let runtime = at.may_wait().check(init());

@@ -1,4 +1,4 @@
-//! Passes open files between processes over a Unix socket (`SCM_RIGHTS`).
+//! Passes open files between processes over a Unix socket (`SCM_RIGHTS`), and keeps them off the standard streams.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -36,4 +36,19 @@ pub fn receive(socket: BorrowedFd, bytes: &mut [u8], fds: &mut Vec<OwnedFd>) -> 
 pub fn copy_inherited(number: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the call accepts any number, and what it returns is new, so nothing else owns it.
     unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?)) }
+}
+
+/// Takes the number of each standard stream that is closed. Shared memory or a socket would otherwise get it, and with
+/// it whatever the program prints. Reads and writes still fail as on a closed stream.
+pub fn hold_closed_streams() {
+    // SAFETY: the path is a C string, and only the descriptor that has just been opened is closed.
+    unsafe {
+        loop {
+            match libc::open(c"/".as_ptr(), libc::O_PATH | libc::O_CLOEXEC) {
+                ..0 => return,
+                0..=2 => {}
+                spare => return drop(OwnedFd::from_raw_fd(spare)),
+            }
+        }
+    }
 }

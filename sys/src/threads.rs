@@ -3,6 +3,8 @@
 use std::ffi::CString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::prctl;
@@ -56,6 +58,40 @@ pub fn dormant(except: &[i32]) -> Option<Dormant> {
         count += 1;
     }
     Some(Dormant { count, history: history.finish() })
+}
+
+/// A process whose `main` calls `pthread_exit` exits with its last thread, but helpers never end. So this makes it exit
+/// with the application's last. It does nothing unless the first thread calls it.
+pub fn exit_with_the_last() {
+    extern "C" fn main_has_left(_: *mut libc::c_void) {
+        _ = crate::process::spawn_helper("last", || {
+            while only_ours_are_left() != Some(true) {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            std::process::exit(0)
+        });
+    }
+    let mut key = 0;
+    // SAFETY: the destructor ignores the value, which only has to be other than null. `exit` does not run it.
+    unsafe {
+        if libc::gettid() == libc::getpid() && libc::pthread_key_create(&mut key, Some(main_has_left)) == 0 {
+            libc::pthread_setspecific(key, std::ptr::dangling());
+        }
+    }
+}
+
+/// `None` if a thread ended while it was being looked at.
+fn only_ours_are_left() -> Option<bool> {
+    let status = |path: &Path| Some(String::from_utf8_lossy(&fs::read(path.join("status")).ok()?).into_owned());
+    let (mut ours, mut listed) = (0, 0);
+    for entry in fs::read_dir("/proc/self/task").ok()? {
+        ours += usize::from(field(&status(&entry.ok()?.path())?, "Name:")?.starts_with(OURS));
+        listed += 1;
+    }
+    // A listing can miss a thread, but the kernel's count cannot. It includes the first, which stays as a zombie.
+    let process = status(Path::new("/proc/self"))?;
+    let is_complete = field(&process, "Threads:")?.parse() == Ok(listed);
+    Some(is_complete && listed == ours + 1 && field(&process, "State:")?.starts_with('Z'))
 }
 
 /// Whether a signal handler or a child process could change this process's memory, or wake one of its threads.

@@ -1,6 +1,9 @@
 /* Starts and ends of the library. The first argument names the case. */
+#define _DEFAULT_SOURCE
+#include <pthread.h>
 #include <shmem.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -73,6 +76,16 @@ static void end_the_job(void)
         ;
 }
 
+static void *outlive_main(void *finalizes)
+{
+    usleep(150000);
+    work(1);
+    if (finalizes)
+        shmem_finalize();
+    printf("last thread\n");
+    return NULL;
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
@@ -92,6 +105,17 @@ int main(int argc, char **argv)
         start_pes(0);
         start_pes(0);
         work(1);
+    } else if (strncmp(argv[1], "pthread_exit", 12) == 0) {
+        pthread_t thread;
+        shmem_init();
+        CHECK(pthread_create(&thread, NULL, outlive_main, strstr(argv[1], "finalized")) == 0);
+        pthread_exit(NULL);
+    } else if (strcmp(argv[1], "closed_streams") == 0) {
+        char byte = 0;
+        shmem_init();
+        CHECK(read(0, &byte, 1) == -1 && write(1, &byte, 1) == -1);
+        work(1);
+        shmem_finalize();
     } else {
         shmem_init();
         work(1);

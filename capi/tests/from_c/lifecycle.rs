@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Built, LIBRARIES, STRICT, ending, repository, routes, succeed};
+use crate::harness::{Built, LIBRARIES, STRICT, ending, quick_routes, repository, routes, succeed};
 
 fn programs() -> [Built; 2] {
     LIBRARIES.map(|library| Built::c(&[&["lifecycle.c"], library].concat()))
@@ -35,6 +35,26 @@ fn releasing_after_finalize_does_nothing() {
 #[test]
 fn exit_finalizes_after_the_programs_own_handlers() {
     programs().iter().for_each(|program| program.passes_on_every_route(3, &["never_finalize"]));
+}
+
+#[test]
+fn after_main_calls_pthread_exit_a_pe_ends_with_its_last_thread() {
+    for program in programs() {
+        for (route, case) in
+            quick_routes(2).flat_map(|route| [(route.clone(), "pthread_exit"), (route, "pthread_exit_finalized")])
+        {
+            assert_eq!(succeed(program.job(2, &route).arg(case)), "last thread\n".repeat(2));
+        }
+    }
+}
+
+#[test]
+fn a_closed_standard_stream_never_becomes_shared_memory() {
+    for program in programs() {
+        succeed(
+            Command::new("timeout").args(["60", "sh", "-c", "exec \"$0\" closed_streams <&- >&-"]).arg(&program.path),
+        );
+    }
 }
 
 #[test]
