@@ -55,6 +55,12 @@ fn different_collectives_name_both_sides() {
         let part = &array[..[1, 2000][shmem.my_pe()]];
         shmem.world().reduce(Sum, part, part);
     });
+    // As many bytes at the same stride, but PE 0's blocks lie beyond the end of PE 1's source.
+    fails(2, &["an alltoall of 4 bytes", "the same with other arguments"], |shmem| {
+        let [dest, source] = [(); 2].map(|()| shmem.alloc::<u8>(64).unwrap());
+        let (block, count, len) = [(1, 4, 64), (4, 1, 12)][shmem.my_pe()];
+        shmem.world().alltoall_strided(&dest, &source[..len], Stride { dest: 8, source: 8, block, count });
+    });
 }
 
 #[test]
