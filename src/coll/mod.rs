@@ -68,8 +68,7 @@ impl Team {
         self.check_root(root)?;
         let is_root = root == self.my_pe();
         if self.is_on_gpu(dest) {
-            let dest = if is_root && !to_root { source.cast_mut() } else { dest };
-            return self.on_gpu(Collective::Broadcast { len, root }, dest, source);
+            return self.broadcast_on_gpu(dest, source, len, root, to_root);
         }
         if is_root {
             self.check(Operand::source(source, len))?;

@@ -2,20 +2,25 @@
 //! of atomics on that heap.
 //!
 //! Short operations go to a kernel of one block (serve.cu), which stays for a moment after each batch so that the next
-//! needs no launch. But that kernel cannot start while others fill the GPU, or have its time slice, and they may be
-//! waiting for this very batch. So the host withdraws a batch from a kernel that is late, and uses the copy engine.
+//! needs no launch. But that kernel cannot start while others fill the GPU or have its time slice, or while the
+//! program is blocked in the driver; and all may be waiting for this very batch. So the host withdraws a batch from a
+//! kernel that is late, and uses the copy engine.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned, Shape};
+use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned, Shape, Stream};
 
 use super::batch::{Layout, MAX_HEAD, Op, READ, WRITE};
 use super::post::Room;
+use crate::error::{Error, Result};
 
 const THREADS: u32 = 256;
 /// How long the kernel has to start: about what it takes, and then what the copies would.
-const PATIENCE: Duration = Duration::from_micros(100);
+const PATIENCE: Duration = Duration::from_micros(200);
 const ONE_COPY: Duration = Duration::from_micros(3);
 /// How often the driver is asked whether a kernel that has not finished ever will.
 const ASK_EVERY: Duration = Duration::from_millis(5);
@@ -48,7 +53,7 @@ struct Service {
 
 pub(super) struct Agent {
     /// A program without a run-time compiler makes do with copies.
-    kernel: Option<Function>,
+    launcher: Option<(Sender<Service>, JoinHandle<()>)>,
     // The streams come before the memory that they use.
     for_kernel: OwnedStream,
     for_copies: OwnedStream,
@@ -62,20 +67,21 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    /// `heap` and `arena` are addresses on the device.
+    /// The kernel runs in the program's `context`. `heap` and `arena` are addresses on the device.
     pub fn new(
-        context: Context,
+        (context, copies): (Context, Context),
         node: Option<usize>,
         heap: usize,
         arena: usize,
         kernel: Option<Function>,
-    ) -> gpu::Result<Self> {
+    ) -> Result<Self> {
         let (desk, scratch) =
             (Pinned::new(context, size_of::<Desk>(), node)?, gpu::Buffer::new(context, MAX_HEAD + 8)?);
+        let for_kernel = OwnedStream::urgent(context)?;
         Ok(Self {
-            kernel,
-            for_kernel: OwnedStream::urgent(context)?,
-            for_copies: OwnedStream::urgent(context)?,
+            for_copies: OwnedStream::urgent(copies)?,
+            launcher: kernel.map(|kernel| start_launcher(kernel, *for_kernel)).transpose()?,
+            for_kernel,
             service: Service { desk: desk.on_device(), heap, arena, scratch: scratch.address(), launch: 0 },
             desk,
             _scratch: scratch,
@@ -87,7 +93,7 @@ impl Agent {
     /// Starts on a batch that has been checked, and whose bulk has come.
     pub fn start(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<()> {
         self.withdrawn &= !self.has_left();
-        if self.kernel.is_none() || self.withdrawn || ops(room, layout).iter().any(|op| op.is_long()) {
+        if self.launcher.is_none() || self.withdrawn || ops(room, layout).iter().any(|op| op.is_long()) {
             return self.copy(room, layout);
         }
         // The number tells it from the last order, which may have had the same room. Relaxed: that one has been seen.
@@ -109,7 +115,9 @@ impl Agent {
             return Ok(true);
         }
         if has_left {
-            self.launch()?;
+            self.service.launch += 1;
+            // If the launcher has failed, the kernel is merely late.
+            _ = self.launcher.as_ref().map(|(launches, _)| launches.send(self.service));
             self.order = Some((order, Instant::now()));
         } else if self.has_started() {
             if since.elapsed() > ASK_EVERY {
@@ -128,21 +136,27 @@ impl Agent {
         Ok(false)
     }
 
-    fn launch(&mut self) -> gpu::Result<()> {
-        self.service.launch += 1;
-        let (kernel, mut service) = (self.kernel.expect("an order needs the kernel"), self.service);
-        // SAFETY: that is the kernel's one parameter, and `drop` waits for the kernel.
-        unsafe { kernel.launch(*self.for_kernel, Shape::linear(1, THREADS), [(&raw mut service).cast()].as_mut_ptr()) }
-    }
-
-    /// Queues a copy for each operation. An atomic is a read and a write, which no other atomic can come between.
+    /// Queues copies that have the batch's effect. An atomic is a read and a write, which no other can come between.
     fn copy(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<()> {
         self.order = None;
-        let stream = *self.for_copies;
-        for index in 0..layout.count as usize {
-            let op = ops(room, layout)[index];
-            let (heap, len) = (self.service.heap + op.offset as usize, op.len as usize);
-            let at = |start: u32, len: usize| room.address(&(start as usize..start as usize + len));
+        let (stream, ops) = (*self.for_copies, ops(room, layout).to_vec());
+        let at = |start: u32, len: usize| room.address(&(start as usize..start as usize + len));
+        let end = |op: &Op| (op.offset + u64::from(op.len), if op.kind == WRITE { op.data } else { op.reply } + op.len);
+        let continues = |a: &Op, b: &Op| {
+            let start = (b.offset, if b.kind == WRITE { b.data } else { b.reply });
+            a.kind == b.kind && a.kind >= WRITE && b.step == 0 && end(a) == start
+        };
+        // The words that this batch has read, with their lengths and values. Each read is a wait, and words repeat.
+        let mut known = BTreeMap::<u64, (usize, u64)>::new();
+        for run in ops.chunk_by(continues) {
+            let (op, len) = (run[0], run.iter().map(|op| op.len as usize).sum());
+            let heap = self.service.heap + op.offset as usize;
+            let value = known.get(&op.offset).filter(|&&(width, _)| width == len).map(|&(_, value)| value);
+            if op.kind != READ {
+                while let Some((&stale, _)) = known.range(op.offset & !7..op.offset + len as u64).next() {
+                    known.remove(&stale);
+                }
+            }
             // SAFETY: the batch has been checked, and its room stays until the stream is idle.
             unsafe {
                 match op.kind {
@@ -150,16 +164,19 @@ impl Agent {
                     READ => stream.copy(at(op.reply, len), heap, len)?,
                     _ => {
                         // The operands' place then serves as the host's copy of the word.
-                        let word = at(op.data, 16) as *mut u8;
+                        let word = at(op.data, 16) as *mut u64;
                         let atomic = op.atomic(word.cast::<[u64; 2]>().read()).expect("a checked operation");
-                        stream.copy(word as usize, heap, len).and_then(|()| stream.synchronize())?;
-                        let before = word.cast::<u64>().read();
-                        let old = atomic.apply(word);
+                        match value {
+                            Some(value) => word.write(value),
+                            None => stream.copy(word as usize, heap, len).and_then(|()| stream.synchronize())?,
+                        }
+                        let (before, old) = (word.read(), atomic.apply(word.cast()));
                         if op.reply != 0 {
                             atomic.width.write(at(op.reply, len) as *mut u8, old);
                         }
+                        known.insert(op.offset, (len, word.read()));
                         // Writing back what a fetch has read could undo a put.
-                        if word.cast::<u64>().read() != before {
+                        if word.read() != before {
                             stream.copy(heap, word as usize, len)?;
                         }
                     }
@@ -188,11 +205,29 @@ impl Drop for Agent {
     fn drop(&mut self) {
         // Relaxed: it publishes nothing.
         self.desk().order.store(LEAVE, Ordering::Relaxed);
+        if let Some((launches, thread)) = self.launcher.take() {
+            drop(launches);
+            _ = thread.join();
+        }
         if self.for_kernel.context().is_alive() {
             // A failure is that of a program's kernel, which its own wait reports.
             _ = self.for_kernel.synchronize();
         }
     }
+}
+
+/// Starts the thread that launches the kernel, since a launch can block. A failure is that of a program's kernel, which
+/// its own wait reports.
+fn start_launcher(kernel: Function, stream: Stream) -> Result<(Sender<Service>, JoinHandle<()>)> {
+    let (sender, launches) = channel::<Service>();
+    let launch = move |mut service: Service| {
+        // SAFETY: that is the kernel's one parameter, and the agent's `drop` waits for this thread and the kernel.
+        unsafe { kernel.launch(stream, Shape::linear(1, THREADS), [(&raw mut service).cast()].as_mut_ptr()) }
+    };
+    let thread = oxshmem_sys::service::spawn("launch", move || {
+        _ = stream.context().serve_from_this_thread().and_then(|()| launches.iter().try_for_each(launch));
+    });
+    Ok((sender, thread.map_err(Error::system("start the offload thread's launcher"))?))
 }
 
 fn ops(room: &mut Room, layout: Layout) -> &[Op] {

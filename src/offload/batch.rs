@@ -18,16 +18,15 @@ use crate::mem::{Atomic, AtomicOp, Width};
 
 /// The longest head.
 pub(super) const MAX_HEAD: usize = 16 << 10;
-/// The most data in a bulk, and in a reply. Longer transfers take several batches, which follow each other closely.
-const PIECE: usize = 512 << 10;
-/// From this length, the copy engine moves data sooner than one warp does. It takes microseconds for each operation, so
-/// a batch with such a transfer has few others.
-const LONG: usize = 16 << 10;
-const MOST_BESIDE_LONG: usize = 32;
+/// The most data in a bulk and a reply together. Longer transfers take several batches, which follow each other closely.
+const PIECE: usize = 2 << 20;
+/// From this length, the copy engine moves data sooner than a kernel of one block. It is slow at short operations, so
+/// a batch has either kind alone.
+const LONG: usize = 64 << 10;
 /// Data is aligned within this as it is in the heap, so that no element is split.
 const ALIGN: usize = 16;
 /// No batch is longer.
-pub(super) const MAX_LEN: usize = 2 * (PIECE + 2 * MAX_HEAD);
+pub(super) const MAX_LEN: usize = PIECE + 2 * MAX_HEAD;
 
 /// `oxshmem::Op` in serve.cu.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -125,13 +124,12 @@ pub(super) struct Batch {
     /// Until it is written, their `data` and `reply` count from the start of what they lie in.
     ops: Vec<Op>,
     inline: Vec<u8>,
-    /// The operations whose data is still in GPU memory, and its address.
-    sources: Vec<(usize, usize)>,
+    /// The operations whose data has yet to be copied, and from where.
+    sources: Vec<(usize, Local)>,
     /// The operations that fetch, and where to.
     fetches: Vec<(usize, Local)>,
     bulk: usize,
     reply: usize,
-    has_long: bool,
     step: Step,
 }
 
@@ -156,20 +154,19 @@ impl Batch {
     #[inline]
     pub fn push<'a>(&mut self, access: Access<'a>) -> Option<Access<'a>> {
         let Access { offset, fenced, action, .. } = access;
-        let (kind, inline, used) = match action {
-            Action::WriteInline(data) => (WRITE, data.len(), 0),
-            Action::Write { .. } => (WRITE, 0, self.bulk),
-            Action::Read { .. } => (READ, 0, self.reply),
-            Action::Atomic { atomic, .. } => (atomic.op as u16, 16, 0),
+        let (kind, inline) = match action {
+            Action::WriteInline(data) => (WRITE, data.len()),
+            Action::Write { .. } => (WRITE, 0),
+            Action::Read { .. } => (READ, 0),
+            Action::Atomic { atomic, .. } => (atomic.op as u16, 16),
         };
         // A cut falls between elements, since these are aligned.
         let len = if action.len() > PIECE { PIECE - offset % ALIGN } else { action.len() };
-        let has_long = self.has_long || len >= LONG;
+        let mixes = self.ops.first().is_some_and(|first| first.is_long() != (len >= LONG));
         let head = (self.ops.len() + 1) * size_of::<Op>() + self.inline.len() + inline + 2 * ALIGN;
-        if head > MAX_HEAD || used + len > PIECE || has_long && self.ops.len() >= MOST_BESIDE_LONG {
+        if head > MAX_HEAD || self.bulk + self.reply + len > PIECE || mixes {
             return Some(access);
         }
-        self.has_long = has_long;
         self.enter_step(offset, kind, fenced);
 
         let (index, mut op) = (self.ops.len(), Op { offset: offset as u64, len: len as u32, kind, ..Op::default() });
@@ -182,7 +179,7 @@ impl Batch {
             Action::Write { source, len: all } => {
                 op.data = reserve(&mut self.bulk, offset, len);
                 self.sources.push((index, source));
-                (len < all).then(|| Action::Write { source: source + len, len: all - len })
+                (len < all).then(|| Action::Write { source: source.offset(len), len: all - len })
             }
             Action::Read { dest, len: all } => {
                 op.reply = reserve(&mut self.reply, offset, len);
@@ -257,8 +254,8 @@ impl Batch {
         head[table..][..self.inline.len()].copy_from_slice(&self.inline);
     }
 
-    /// Once the head is written: each part of the bulk, and the GPU address to fill it from.
-    pub fn sources(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+    /// Once the head is written: each part of the bulk, and where to fill it from.
+    pub fn sources(&self) -> impl Iterator<Item = (Range<usize>, Local)> {
         self.sources.iter().map(|&(index, source)| (span(self.ops[index].data, self.ops[index].len), source))
     }
 
@@ -273,7 +270,7 @@ impl Batch {
         self.inline.clear();
         self.sources.clear();
         self.fetches.clear();
-        (self.bulk, self.reply, self.has_long, self.step.closed) = (0, 0, false, true);
+        (self.bulk, self.reply, self.step.closed) = (0, 0, true);
     }
 }
 

@@ -5,7 +5,7 @@ use oxshmem_device::SLOT_BYTES;
 use super::batch::{Batch, Layout, MAX_HEAD};
 use super::request::{self, Access, Action, Bounds, LONGEST, Local, Request, fits};
 
-const HEAP: usize = 2 << 20;
+const HEAP: usize = 3 << 20;
 const LANDING: usize = 1 << 10;
 const BOUNDS: Bounds =
     Bounds { n_pes: 3, heap: 1 << 32..(1 << 32) + HEAP, landing: 4096..4096 + LANDING, landing_on_host: 1 << 40 };
@@ -24,7 +24,9 @@ pub fn ring(bytes: &[u8]) {
         rest = &rest[len..];
         match request::decode(&slots, u16::from_be_bytes([slots[1], slots[2]]), &BOUNDS) {
             Ok(Request::Access(access)) => {
-                assert_within_bounds(access);
+                // The last segment has the key, unless the data is inline.
+                let key = &slots[usize::from(slots[7]) * 16 - 12..][..4];
+                assert_within_bounds(access, key == request::key::HOST.to_be_bytes());
                 asked += access.action.len();
                 let mut left = batch.push(access);
                 while let Some(access) = left {
@@ -39,10 +41,16 @@ pub fn ring(bytes: &[u8]) {
     assert_eq!(batched + if asked > batched { send(&mut batch) } else { 0 }, asked);
 }
 
-fn assert_within_bounds(Access { pe, offset, action, .. }: Access) {
+fn assert_within_bounds(Access { pe, offset, action, .. }: Access, names_host_memory: bool) {
     assert!(pe < BOUNDS.n_pes && fits(offset, action.len(), HEAP));
-    if let Action::Read { dest: Local::Host(cell), .. } | Action::Atomic { old: Some(Local::Host(cell)), .. } = action {
-        assert!(fits(cell - BOUNDS.landing_on_host, action.len(), LANDING));
+    if let Action::Write { source: local, .. }
+    | Action::Read { dest: local, .. }
+    | Action::Atomic { old: Some(local), .. } = action
+    {
+        assert!(match local {
+            Local::Device(address) => fits(address - BOUNDS.heap.start, action.len(), HEAP),
+            Local::Host(cell) => names_host_memory || fits(cell - BOUNDS.landing_on_host, action.len(), LANDING),
+        });
     }
 }
 
@@ -111,7 +119,7 @@ mod tests {
     fn a_bad_request_is_refused_with_its_cause() {
         let end = HEAP as u64;
         for (opcode, words, cause) in [
-            (0x08, &[end - 7, 0, pair(8, 1), 0][..], "past the end of the 2097152 bytes in the GPU heap of PE 0"),
+            (0x08, &[end - 7, 0, pair(8, 1), 0][..], "past the end of the 3145728 bytes in the GPU heap of PE 0"),
             (0x08, &[!0, 0, pair(8, 1), 0], "past the end"),
             (0x10, &[0, 0, pair(8, 1), end - 7], "in the GPU heap of this PE"),
             (0x08, &[0, pair(3, 0), pair(8, 1), 0], "PE 3, in a job of 3 PEs"),

@@ -2,6 +2,9 @@
 //!
 //! `ring` and `request` read what kernels ask for. `origin` gathers that into a `batch` for each PE, which travels by
 //! `post` to that PE's `target`, whose `agent` carries it out. One thread turns all of them, and waits in none.
+//!
+//! A program may be blocked in the driver until its kernel ends, while that kernel waits for this thread. So the thread
+//! copies in a driver context of its own, and leaves launching to another.
 
 mod agent;
 mod batch;
@@ -18,10 +21,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use agent::Agent;
 use origin::Origin;
 use oxshmem_device::{Chunk, Network, Queue};
 use oxshmem_sys::gpu::{self, Context, Function};
-use post::{Message, Post, Subject};
+use post::{Arena, Message, Post, Subject};
 use request::key;
 use ring::{Reader, Ring};
 use target::Target;
@@ -58,10 +62,7 @@ pub(crate) enum Fault {
     #[error("PE {pe} sent {what}.")]
     Peer { pe: usize, what: &'static str },
 
-    #[error(
-        "cannot carry out a kernel's request: {0}. A kernel on this PE has faulted, or a put or get named memory that \
-         was freed before a quiet."
-    )]
+    #[error("cannot carry out a request on GPU memory: {0}. A kernel on this PE has probably faulted.")]
     Driver(#[from] gpu::Error),
 
     #[error(transparent)]
@@ -105,11 +106,15 @@ impl Offload {
         let Setup { context, node, kernel, .. } = setup;
         let rings = (0..count).map(|_| Ring::new(context, node, depth)).collect::<gpu::Result<_>>()?;
         let shared = Arc::new(Shared { rings, stopping: false.into() });
-        let roles = (Origin::new(context, node)?, Target::new(context, node, (setup.heap)().start, kernel)?);
+        let (copies, heap) = (context.for_copies()?, (setup.heap)().start);
+        let arena = Arena::new(copies, node)?;
+        let agent = Agent::new((context, copies), node, heap, arena.on_device(), kernel)?;
+        let roles = (Origin::new(copies, node, setup.me, heap)?, Target::new(agent, arena));
         let served = shared.clone();
         let thread = oxshmem_sys::service::spawn("gpu", move || {
             let mut roles = roles;
-            if let Err(fault) = serve(&setup, &served, &mut roles) {
+            let entered = copies.serve_from_this_thread().map_err(Fault::from);
+            if let Err(fault) = entered.and_then(|()| serve(&setup, &served, &mut roles)) {
                 match (setup.on_fault)(fault) {}
             }
         });
@@ -121,9 +126,12 @@ impl Offload {
         self.shared.rings[index].queue(claims)
     }
 
-    /// Adds what depends on the consumer to the record of a context with one ring.
-    pub fn describe(network: Network) -> Network {
-        Network { n_queues: 1, global_key: key::GLOBAL, inline_bytes: INLINE_BYTES, ..network }
+    /// Adds what depends on the consumer to the record of a context with one ring. With `pinned`, all global memory
+    /// that its kernels name outside the heap must be the host's.
+    ///
+    /// Other GPU memory has no key, and so travels in the ring: copying it would take the lock of the program's context.
+    pub fn describe(network: Network, pinned: bool) -> Network {
+        Network { n_queues: 1, global_key: if pinned { key::HOST } else { 0 }, inline_bytes: INLINE_BYTES, ..network }
     }
 
     /// Waits for all the requests that kernels have made so far.
@@ -131,7 +139,9 @@ impl Offload {
         for caught_up in self.shared.rings.iter().map(Ring::caught_up) {
             let mut backoff = Backoff::default();
             while !caught_up() {
-                backoff.snooze().map(std::thread::sleep);
+                if let Some(nap) = backoff.snooze() {
+                    std::thread::sleep(nap);
+                }
             }
         }
     }
@@ -153,7 +163,6 @@ impl Drop for Offload {
 }
 
 fn serve(setup: &Setup, shared: &Shared, (origin, target): &mut (Origin, Target)) -> std::result::Result<(), Fault> {
-    setup.context.serve_from_this_thread()?;
     let (courier, post) = (&*setup.courier, Post::new(&*setup.courier, setup.me));
     let mut readers: Vec<_> = shared.rings.iter().map(Reader::new).collect();
     let (mut seen, mut letters, mut backoff) = (0, Vec::new(), Backoff::default());

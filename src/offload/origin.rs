@@ -6,14 +6,22 @@ use oxshmem_sys::gpu::{self, Context, Event, OwnedStream};
 
 use super::batch::Batch;
 use super::post::{Arena, Heading, Message, Post, Room, Subject};
-use super::request::{Local, Request};
+use super::request::{Access, Action, Local, Request};
 use super::{Fault, Map};
 
 /// While a PE has this many batches to answer, the next one for it waits until it is full. So a lone request leaves at
 /// once, and batches grow with the load.
 const EAGER: usize = 3;
 
+/// Fetched data shorter than this goes to the agent, in pieces that suit a head. The driver's short copies to the GPU
+/// use its processors, and so wait for a time slice.
+const SHORT: usize = 64 << 10;
+const SHORT_PIECE: usize = 4 << 10;
+
 pub(super) struct Origin {
+    me: usize,
+    /// The address of the GPU heap.
+    heap: usize,
     context: Context,
     // Before the arena, which its copies use.
     stream: OwnedStream,
@@ -32,6 +40,8 @@ pub(super) struct Origin {
     flights: BTreeMap<u64, Flight>,
     /// The flights whose copies are queued on the stream, in its order.
     copying: VecDeque<(u64, Event)>,
+    /// The batches whose replies this PE has sent on to itself, each with the last batch that carries some.
+    forwarded: Vec<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -68,12 +78,14 @@ enum Stage {
 }
 
 impl Origin {
-    pub fn new(context: Context, node: Option<usize>) -> gpu::Result<Self> {
-        let (spare_events, spare_batches, incomplete, peers, open, closed, flights, copying) = Default::default();
+    pub fn new(context: Context, node: Option<usize>, me: usize, heap: usize) -> gpu::Result<Self> {
+        let (spare_events, spare_batches, incomplete, peers, open, closed, flights, copying, forwarded) =
+            Default::default();
         let (stream, arena) = (OwnedStream::urgent(context)?, Arena::new(context, node)?);
         #[rustfmt::skip]
         return Ok(Self {
-            context, stream, spare_events, arena, spare_batches, begun: 0, incomplete, peers, open, closed, flights, copying,
+            me, heap, context, stream, spare_events, arena, spare_batches, begun: 0, incomplete, peers, open, closed,
+            flights, copying, forwarded,
         });
     }
 
@@ -199,47 +211,82 @@ impl Origin {
         if !heading.encloses_reply() {
             heading.ticket = post.expect_parcel(pe, &room, layout.reply());
         }
+        let mut copies = false;
         for (part, source) in batch.sources() {
-            // SAFETY: the room stays until the copy is complete, and a bad GPU address is the driver's error.
-            unsafe { self.stream.copy(room.address(&part), source, part.len()) }?;
+            let dest = room.address(&part);
+            // SAFETY: the room stays until the copy is complete, and the source until its request is.
+            unsafe {
+                match source {
+                    Local::Host(source) => crate::mem::copy(dest as *mut u8, source as *const u8, part.len()),
+                    Local::Device(source) => self.stream.copy(dest, source, part.len()).map(|()| copies = true)?,
+                }
+            }
         }
         if !heading.encloses_bulk() {
             // The target finds room while the GPU copies.
             // SAFETY: the copies are into the bulk.
-            post.send_letter(pe, &heading, unsafe { room.bytes(head) });
+            post.send_letter(pe, &heading, unsafe { room.bytes(head) }, false);
         }
         let mut flight = Flight { pe, batch, heading, room, stage: Stage::Gathering, ticket: None };
-        if layout.bulk().is_empty() {
-            flight.gathered(post)
-        } else {
+        if copies {
             self.await_copies(serial)?
+        } else {
+            flight.gathered(post)
         }
         self.flights.insert(serial, flight);
         Ok(())
     }
 
     fn deliver(&mut self, serial: u64) -> gpu::Result<()> {
-        let flight = self.flights.get_mut(&serial).expect("the caller found it");
-        flight.stage = Stage::Delivered;
+        let mut flight = self.flights.remove(&serial).expect("the caller found it");
+        let (mut copies, mut forwards) = (false, false);
         for (part, dest) in flight.batch.fetches() {
-            let source = flight.room.address(&part);
-            // SAFETY: the reply has come, and stays until the copies are complete. The decoder checked the cell.
+            // SAFETY: the reply has come, and stays until the copies are complete. The decoder checked `dest`.
             unsafe {
+                let data = &*flight.room.bytes(part);
                 match dest {
-                    Local::Host(cell) => crate::mem::copy(cell as *mut u8, source as *const u8, part.len()),
+                    Local::Host(dest) => crate::mem::copy(dest as *mut u8, data.as_ptr(), data.len()),
+                    Local::Device(dest) if data.len() < SHORT => {
+                        self.forward(dest - self.heap, data);
+                        forwards = true;
+                    }
                     Local::Device(dest) => {
-                        self.stream.copy(dest, source, part.len())?;
-                        flight.stage = Stage::Delivering;
+                        self.stream.copy(dest, data.as_ptr() as usize, data.len()).map(|()| copies = true)?
                     }
                 }
             }
         }
-        if flight.stage == Stage::Delivering { self.await_copies(serial) } else { Ok(()) }
+        if let Some(open) = self.peer(self.me).open.filter(|_| forwards) {
+            self.forwarded.push((serial, self.open[open].1));
+        }
+        flight.stage = if copies { Stage::Delivering } else { Stage::Delivered };
+        self.flights.insert(serial, flight);
+        if copies { self.await_copies(serial) } else { Ok(()) }
+    }
+
+    /// Writes `data` into this PE's heap, by way of its open batch.
+    fn forward(&mut self, offset: usize, data: &[u8]) {
+        for (at, piece) in (offset..).step_by(SHORT_PIECE).zip(data.chunks(SHORT_PIECE)) {
+            self.take(Request::Access(Access {
+                pe: self.me,
+                offset: at,
+                fenced: false,
+                action: Action::WriteInline(piece),
+            }));
+        }
     }
 
     fn finish(&mut self, serial: u64) {
         let Flight { pe, mut batch, room, .. } = self.flights.remove(&serial).expect("the caller found it");
-        self.incomplete.remove(&serial);
+        if self.forwarded.iter().all(|&(first, _)| first != serial) {
+            self.incomplete.remove(&serial);
+        }
+        // A batch to this PE is answered in its turn, and that of a flight that is still here ends with the flight.
+        for (first, _) in self.forwarded.extract_if(.., |&mut (_, last)| last == serial) {
+            if !self.flights.contains_key(&first) {
+                self.incomplete.remove(&first);
+            }
+        }
         self.peer(pe).unanswered -= 1;
         self.arena.give_back(room);
         batch.clear();
@@ -257,7 +304,12 @@ impl Flight {
         self.stage = Stage::Gathered;
         if self.heading.encloses_bulk() {
             // SAFETY: the GPU has finished, and the only parcel can be the reply.
-            post.send_letter(self.pe, &self.heading, unsafe { self.room.bytes(0..self.heading.layout.bulk().end) });
+            post.send_letter(
+                self.pe,
+                &self.heading,
+                unsafe { self.room.bytes(0..self.heading.layout.bulk().end) },
+                false,
+            );
             self.sent();
         }
     }

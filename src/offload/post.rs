@@ -23,7 +23,7 @@ const _: () = assert!(MAX_HEAD <= MAX_ENCLOSED);
 
 /// An arena is handed out in multiples of this.
 pub(super) const GRAIN: usize = 1 << 10;
-const ARENA: usize = 6 << 20;
+const ARENA: usize = 9 << 20;
 const _: () = assert!(4 * MAX_LEN <= ARENA && ARENA / GRAIN <= u16::MAX as usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,13 +103,14 @@ impl<'a> Post<'a> {
         self.courier.mailbox().take(&PREFIX, seen, letters);
     }
 
-    pub fn send_letter(&self, pe: usize, heading: &Heading, body: &[u8]) {
+    /// `more` says that another to the same PE follows at once.
+    pub fn send_letter(&self, pe: usize, heading: &Heading, body: &[u8], more: bool) {
         let heading = bytemuck::bytes_of(heading);
         if pe == self.me {
             return self.courier.mailbox().deliver(pe, &[heading, body].concat());
         }
         // SAFETY: `body` is a slice.
-        unsafe { self.courier.send_letter(pe, heading, body.as_ptr(), body.len(), false) }
+        unsafe { self.courier.send_letter(pe, heading, body.as_ptr(), body.len(), more) }
     }
 
     /// Makes ready for `part` of `room` to come from `pe`, and returns the ticket that `pe` needs.

@@ -20,8 +20,8 @@ const FENCES: u8 = 0xe0;
 pub(super) mod key {
     /// It is an offset in the GPU heap.
     pub const HEAP: u32 = 1;
-    /// It is in other memory that the driver knows.
-    pub const GLOBAL: u32 = 2;
+    /// It is in pinned host memory. Only the library's own kernels have this key.
+    pub const HOST: u32 = 2;
     /// It is among the ring's landing cells.
     pub const LANDING: u32 = 3;
 }
@@ -58,27 +58,17 @@ pub(super) struct Access<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action<'a> {
     WriteInline(&'a [u8]),
-    /// `source` is an address for the driver.
-    Write {
-        source: usize,
-        len: usize,
-    },
-    Read {
-        dest: Local,
-        len: usize,
-    },
-    Atomic {
-        atomic: Atomic,
-        old: Option<Local>,
-    },
+    Write { source: Local, len: usize },
+    Read { dest: Local, len: usize },
+    Atomic { atomic: Atomic, old: Option<Local> },
 }
 
-/// Where fetched data goes.
+/// An address in this PE's own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Local {
-    /// The processor can store there.
+    /// In pinned memory.
     Host(usize),
-    /// Only the driver can.
+    /// In the GPU heap.
     Device(usize),
 }
 
@@ -130,8 +120,8 @@ pub(super) fn decode<'a>(bytes: &'a [u8; LONGEST], index: u16, bounds: &Bounds) 
             Action::WriteInline(&bytes[36..end])
         }
         (opcode::RDMA_WRITE, 0) => match bounds.find(memory(32)?)? {
-            (Some(Local::Device(source)), len) => Action::Write { source, len },
-            _ => return Err("a write from a landing cell".into()),
+            (Some(source), len) => Action::Write { source, len },
+            (None, _) => return Err("a write from the cell for unwanted values".into()),
         },
         (opcode::RDMA_READ, 0) => match bounds.find(memory(32)?)? {
             (Some(dest), len) => Action::Read { dest, len },
@@ -191,7 +181,7 @@ impl Bounds {
             _ if len > MAX_TRANSFER => return Err(format!("a request for {len} bytes at once")),
             key::HEAP if fits(address, len, self.heap.len()) => Some(Local::Device(self.heap.start + address)),
             key::HEAP => return Err(format!("{} of this PE", past_the_heap(address, len, self.heap.len()))),
-            key::GLOBAL if address != 0 && fits(address, len, usize::MAX) => Some(Local::Device(address)),
+            key::HOST if address != 0 && fits(address, len, usize::MAX) => Some(Local::Host(address)),
             key::LANDING if address == self.landing.end => None,
             key::LANDING if fits(cell, len, self.landing.len()) => Some(Local::Host(self.landing_on_host + cell)),
             _ => return Err(format!("a request for {len} bytes at {address:#x}, which key {key} does not cover")),

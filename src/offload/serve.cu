@@ -21,8 +21,15 @@ struct Service {
 // It leaves when it has been idle, or has been there, for this many nanoseconds: synchronizing the device waits for it.
 inline constexpr uint64_t serve_idle = 100'000, serve_longest = 4'000'000;
 
-// An operation of up to this many bytes takes one thread, and a longer one a warp.
-inline constexpr unsigned serve_alone = 32;
+// An operation of up to this many bytes takes one thread, and a longer one a warp; or the block, in a step of few.
+inline constexpr unsigned serve_alone = 32, serve_few = 4;
+
+// Some of the block's threads.
+struct Crew {
+    unsigned place, count;
+    OXSHMEM_DEVICE unsigned rank() const { return place; }
+    OXSHMEM_DEVICE unsigned size() const { return count; }
+};
 
 // `head` is a copy of the first `head_bytes` of `batch`, which is across the bus.
 struct Served {
@@ -49,8 +56,9 @@ struct Served {
             if (op.kind != OP_READ && op.kind != OP_WRITE) op.len == 4 ? atomic<uint32_t>(op) : atomic<uint64_t>(op);
             else if (op.len <= serve_alone) transfer(Thread(), op);
         }
-        for (unsigned i = rank / warp_width(); i < count; i += (size + warp_width() - 1) / warp_width())
-            if (ops[i].len > serve_alone) transfer(Warp(), ops[i]);
+        const unsigned width = count <= serve_few ? size : lesser(size, warp_width());
+        for (unsigned i = rank / width; i < count; i += size / width)
+            if (ops[i].len > serve_alone) transfer(Crew{rank % width, width}, ops[i]);
     }
 };
 

@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
-use oxshmem_sys::gpu::{self, Context, Function};
+use oxshmem_sys::gpu;
 
 use super::agent::Agent;
 use super::post::{Arena, Heading, Message, Post, Room, Subject};
 use super::{Fault, Map};
+
+/// The most batches that are answered together.
+const ANSWERS: usize = 2;
 
 pub(super) struct Target {
     // Before the arena, which it uses.
@@ -20,6 +23,8 @@ pub(super) struct Target {
     waiting: VecDeque<Message>,
     admitted: VecDeque<Job>,
     running: Option<Job>,
+    /// Those that are carried out and not answered. They are of the running batch's origin.
+    finished: Vec<Job>,
     /// The rooms whose replies are on their way.
     replying: Vec<Room>,
 }
@@ -31,11 +36,9 @@ struct Job {
 }
 
 impl Target {
-    pub fn new(context: Context, node: Option<usize>, heap: usize, kernel: Option<Function>) -> gpu::Result<Self> {
-        let arena = Arena::new(context, node)?;
-        let agent = Agent::new(context, node, heap, arena.on_device(), kernel)?;
-        let (turns, early, waiting, admitted, running, replying) = Default::default();
-        Ok(Self { agent, arena, turns, early, waiting, admitted, running, replying })
+    pub fn new(agent: Agent, arena: Arena) -> Self {
+        let (turns, early, waiting, admitted, running, finished, replying) = Default::default();
+        Self { agent, arena, turns, early, waiting, admitted, running, finished, replying }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -77,20 +80,27 @@ impl Target {
         {
             return Ok(moved);
         }
-        let finished = self.running.take();
+        self.finished.extend(self.running.take());
         // The GPU starts on the next batch while this one's answer is sent.
         self.running = self.next_job();
         if let Some(job) = &mut self.running {
             self.agent.start(&mut job.room, job.heading.layout)?;
         }
-        let Some(Job { from, heading, mut room }) = finished else { return Ok(moved || self.running.is_some()) };
-        match heading.layout.reply() {
-            reply if !heading.encloses_reply() => post.send_parcel(from, heading.ticket, &room, reply),
-            // SAFETY: the agent has finished.
-            reply => post.send_letter(from, &heading.about(Subject::Done), unsafe { room.bytes(reply) }),
+        // A signal comes right behind its data. Sending takes longer than applying it, so one send answers both.
+        let origins = [self.finished.last(), self.running.as_ref()].map(|job| job.map(|job| job.from));
+        let count = self.finished.len();
+        if origins[0] != origins[1] || count >= ANSWERS {
+            for (index, Job { from, heading, mut room }) in self.finished.drain(..).enumerate() {
+                let (done, more) = (heading.about(Subject::Done), index + 1 < count);
+                match heading.layout.reply() {
+                    reply if !heading.encloses_reply() => post.send_parcel(from, heading.ticket, &room, reply),
+                    // SAFETY: the agent has finished.
+                    reply => post.send_letter(from, &done, unsafe { room.bytes(reply) }, more),
+                }
+                self.replying.push(room);
+            }
         }
-        self.replying.push(room);
-        Ok(true)
+        Ok(moved || count > 0 || self.running.is_some())
     }
 
     fn admit(&mut self, post: &Post, message: &Message, mut room: Room) {
@@ -100,7 +110,7 @@ impl Target {
         if !heading.encloses_bulk() {
             let mut ready = heading.about(Subject::Ready);
             ready.ticket = post.expect_parcel(from, &room, heading.layout.bulk());
-            post.send_letter(from, &ready, &[]);
+            post.send_letter(from, &ready, &[], false);
         }
         self.admitted.push_back(Job { from, heading, room });
     }

@@ -59,19 +59,26 @@ impl Gpu {
     ) -> Result<()> {
         let (dest, source) = direction.order(spot.own, buffer);
         let Strides { dest: dest_stride, source: source_stride, block: length, count } = *strides;
-        let arguments = Arguments { dest, source, dest_stride, source_stride, length, count, ..signal };
+        let mut arguments = Arguments { dest, source, dest_stride, source_stride, length, count, ..signal };
+        if let Some(consumer) = self.consumer().filter(|_| !self.segment.holds(buffer))
+            && !self.is_on_device(buffer)?
+        {
+            arguments.team.ctx.network = consumer.network_for_pinned() as u64;
+        }
         let kernel = if direction == Direction::ToGpu { Kernel::FarPut } else { Kernel::FarGet };
         // SAFETY: the caller's.
         unsafe { self.launch_far(stream, kernel, spot.pe, arguments) }
     }
 
-    /// Queues a kernel that addresses world PE `pe` through the default context.
+    /// Queues a kernel that addresses world PE `pe` through the default context, or the rings that `rest` names.
     ///
     /// # Safety
     /// As for [`launch`](Self::launch).
     pub(super) unsafe fn launch_far(&self, stream: Stream, kernel: Kernel, pe: usize, rest: Arguments) -> Result<()> {
         let (my_pe, n_pes) = (self.segment.me() as i32, self.n_pes as i32);
-        let ctx = oxshmem_device::Context { my_pe, n_pes, start: 0, ..self.own_context() };
+        let (own, chosen) = (self.own_context(), rest.team.ctx.network);
+        let network = if chosen == 0 { own.network } else { chosen };
+        let ctx = oxshmem_device::Context { my_pe, n_pes, start: 0, network, ..own };
         let arguments = Arguments { team: oxshmem_device::Team { ctx, work: 0 }, pe: pe as i64, ..rest };
         // SAFETY: the caller's.
         unsafe { self.launch(stream, kernel, rest.length.saturating_mul(rest.count), arguments) }

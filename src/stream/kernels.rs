@@ -277,8 +277,6 @@ impl Kernels {
         let (function, resident) = self.functions[&kernel];
         let (blocks, threads) = match kernel {
             Kernel::Store(_) | Kernel::Atomic(_) | Kernel::Wait | Kernel::FarStore | Kernel::FarAtomic(_) => (1, 1),
-            // The consumer moves long data itself.
-            Kernel::FarPut | Kernel::FarGet if arguments.count == 1 && bytes > 4096 => (1, 64),
             _ if arguments.meet == ACROSS_NODES => oxshmem_device::launch_shape(usize::MAX >> 1, 1),
             Kernel::PutSignal | Kernel::FarPut | Kernel::FarGet | Kernel::Quiet => {
                 oxshmem_device::launch_shape(bytes, 1)

@@ -25,6 +25,11 @@ pub(crate) trait Consumer: Send + Sync {
     /// The device's address of an array of [`Network`]s, and its length. The first is the default context's.
     fn networks(&self) -> (usize, usize);
 
+    /// The address of a record like the default context's, for a kernel whose buffer is pinned host memory.
+    fn network_for_pinned(&self) -> usize {
+        self.networks().0
+    }
+
     /// Every PE's heap has grown by a chunk at these offsets. All call it together, and get false if memory is short.
     fn extend(&self, _gpu: &Gpu, _job: &mut Bootstrap, _part: Range<usize>, _exported: BorrowedFd) -> Result<bool> {
         Ok(true)
@@ -59,6 +64,10 @@ struct Offloaded {
 impl Consumer for Offloaded {
     fn networks(&self) -> (usize, usize) {
         (self.networks.address(), RINGS)
+    }
+
+    fn network_for_pinned(&self) -> usize {
+        self.networks.address() + RINGS * size_of::<Network>()
     }
 
     fn quiet(&self) -> Result<()> {
@@ -105,14 +114,14 @@ impl Gpu {
         let (claims, chunks) = (self.upload(&vec![0u32; RINGS * depth])?, self.upload(&[Offload::CHUNK])?);
         let queue = |index: usize| offload.queue(index, claims.address() + index * depth * size_of::<u32>());
         let queues = self.upload(&std::array::from_fn::<_, RINGS, _>(queue))?;
-        let networks = Buffer::new(self.context, RINGS * size_of::<Network>())?;
+        let networks = Buffer::new(self.context, (RINGS + 1) * size_of::<Network>())?;
         let network = |index: usize| Network {
-            queues: (queues.address() + index * size_of::<Queue>()) as u64,
+            queues: (queues.address() + index % RINGS * size_of::<Queue>()) as u64,
             chunks: chunks.address() as u64,
             world: networks.address() as u64,
-            ..Offload::describe(self.network_template())
+            ..Offload::describe(self.network_template(), index == RINGS)
         };
-        self.write_records(networks.address(), &std::array::from_fn::<_, RINGS, _>(network))?;
+        self.write_records(networks.address(), &std::array::from_fn::<_, { RINGS + 1 }, _>(network))?;
         Ok(Box::new(Offloaded { offload, networks, _records: [claims, chunks, queues] }))
     }
 

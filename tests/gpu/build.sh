@@ -18,6 +18,8 @@ take examples/gpu_ring.rs gpu_ring build --example gpu_ring
 
 "$tree/bin/oshcc" -O1 capi/tests/c/gpu.c -o "$programs/gpu_from_c"
 if command -v nvcc >/dev/null; then
-    nvcc -std=c++17 "${ARCH:--arch=native}" -I"$tree/include" tests/gpu/runtime.cu -L"$tree/lib" -loxshmem \
-        -Xlinker=-rpath="$(realpath "$tree/lib")" -o "$programs/runtime"
+    for name in runtime beside; do
+        nvcc -std=c++17 "${ARCH:--arch=native}" -I"$tree/include" "tests/gpu/$name.cu" -L"$tree/lib" -loxshmem \
+            -Xlinker=-rpath="$(realpath "$tree/lib")" -o "$programs/$name"
+    done
 fi

@@ -12,8 +12,10 @@ tests() { "$programs/gpu_tests" --test-threads=1 --nocapture "$@"; }
 tests --skip each:: --skip simulated:: --skip ::a_fail
 job 3 "$programs/gpu_from_c"
 job 4 "$programs/gpu_ring"
+job 3 --nodes 2 "$programs/gpu_from_c"
 if [ -e "$programs/runtime" ]; then
     for ending in finalize reset exit late; do job 2 "$programs/runtime" $ending; done
+    job 2 --nodes 2 "$programs/beside"
 fi
 # The sanitizer does not run under MPS.
 if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/null; then

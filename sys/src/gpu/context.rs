@@ -1,5 +1,7 @@
 //! The driver context that the library works in, and making it current for the length of a call.
 
+use std::sync::Mutex;
+
 use super::driver::Native;
 use super::library::output;
 use super::table::{Handle, Shared};
@@ -70,6 +72,29 @@ impl Context {
             Native::Hip(_) => device.index(),
         };
         Self::new(device, token)
+    }
+
+    /// A second context on the same GPU, for copies of chunks that must not wait for the application. CUDA holds a
+    /// context's lock throughout `cudaMemcpy` and `cudaFree`, and its streams share a few hardware queues.
+    ///
+    /// It is kept for the next caller. HIP has no such thing, and a GPU in exclusive mode refuses: then it is `self`.
+    pub fn for_copies(self) -> Result<Self> {
+        static KEPT: Mutex<Option<Context>> = Mutex::new(None);
+        let Native::Cuda(cuda) = &self.device.driver.native else { return Ok(self) };
+        let mut kept = KEPT.lock().unwrap();
+        if let Some(context) = kept.filter(|kept| kept.device.raw == self.device.raw && kept.is_alive()) {
+            return Ok(context);
+        }
+        // SAFETY: a valid out-parameter. The new context is current, and it runs no kernel that needs a stack.
+        let create = || unsafe {
+            let Ok(token) = output(|new| cuda.create_context(new, 0, self.device.raw)) else { return Ok(self) };
+            // That halves its memory.
+            cuda.set_limit(super::table::CUDA_STACK_SIZE, 0)?;
+            Self::new(self.device, token as usize)
+        };
+        // Creating a context pushes it on the thread's stack of them.
+        std::thread::scope(|threads| threads.spawn(create).join().expect("it does not panic"))
+            .inspect(|&new| *kept = Some(new))
     }
 
     fn new(device: Device, token: usize) -> Result<Self> {

@@ -98,7 +98,14 @@ fn check(headers: &[&str], needs: &str, assertions: &str) {
 
 #[test]
 fn the_table_agrees_with_the_cuda_headers() {
-    let mut text = assertions(&["cu", "CU", "nvrtc"]);
+    // Every driver has this version, but CUDA 13's header shows it only to the driver's own build.
+    let all = assertions(&["cu", "CU", "nvrtc"]);
+    let (older, mut text): (String, String) =
+        all.split_inclusive('\n').partition(|line| line.contains("(cuCtxCreate_v2)"));
+    if complaints("#include <cuda.h>\n").is_none() {
+        let hidden = format!("#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n{PRELUDE}{older}");
+        assert_eq!(complaints(&hidden), None);
+    }
     text += &memory_structs("CUmemAllocationProp", "requestedHandleTypes", "CUmemAccessDesc");
     for member in ["CUstreamMemOpWaitValueParams_st", "CUstreamMemOpWriteValueParams_st"] {
         let fields = [

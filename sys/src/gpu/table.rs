@@ -92,6 +92,8 @@ functions! {
     /// CUDA has contexts, and waits that occupy no multiprocessor.
     struct CudaOnly {
         primary_context = cuDevicePrimaryCtxRetain (context: *mut Handle, device: c_int);
+        create_context = cuCtxCreate_v2 (context: *mut Handle, flags: c_uint, device: c_int);
+        set_limit = cuCtxSetLimit (which: c_int, value: usize);
         get_context = cuCtxGetCurrent (context: *mut Handle);
         set_context = cuCtxSetCurrent (context: Handle);
         context_device = cuCtxGetDevice (device: *mut c_int);
@@ -196,6 +198,7 @@ constants! {
     CUDA_NIC_ORDERED: usize = 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     CUDA_HANDLE_DMABUF: c_int = 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
     CUDA_REGISTER_IO: c_uint = 4, CU_MEMHOSTREGISTER_IOMEMORY;
+    CUDA_STACK_SIZE: c_int = 0, CU_LIMIT_STACK_SIZE;
     CUDA_OP_WAIT: c_int = 4, CU_STREAM_MEM_OP_WAIT_VALUE_64;
     CUDA_OP_WRITE: c_int = 5, CU_STREAM_MEM_OP_WRITE_VALUE_64;
     CUDA_WAIT_AT_LEAST: c_uint = 0, CU_STREAM_WAIT_VALUE_GEQ;

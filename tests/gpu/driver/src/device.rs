@@ -60,6 +60,11 @@ export! {
     hipDeviceGetAttribute(value: *mut i32, which: i32, _device: i32) { *value = require(which == 63, INVALID_VALUE).and(Ok(2))? }
 
     cuDevicePrimaryCtxRetain(context: *mut usize, device: i32) { *context = device as usize + 1 }
+    cuCtxCreate_v2(context: *mut usize, _flags: u32, device: i32) {
+        *context = device as usize + 1;
+        CONTEXT.set(*context)
+    }
+    cuCtxSetLimit(_which: i32, _value: usize) { current()? }
     cuCtxGetCurrent(context: *mut usize) { *context = CONTEXT.get() }
     cuCtxSetCurrent(context: usize) { CONTEXT.set(context) }
     cuCtxGetDevice | hipGetDevice(device: *mut i32) { *device = current()? }
