@@ -69,6 +69,11 @@ fn two_roots_are_noticed_although_neither_waits() {
         let word = shmem.alloc::<u64>(1).unwrap();
         shmem.world().broadcast(&word, &word, shmem.my_pe());
     });
+    fails(2, &["a broadcast of 8 bytes from root 0", "a broadcast of 8 bytes from root 1"], |shmem| {
+        let (word, (team, _)) = (shmem.alloc::<u64>(1).unwrap(), shmem.world().split_2d(2).unwrap());
+        team.broadcast(&word, &word, shmem.my_pe());
+        team.destroy();
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::across::Across;
 use crate::error::{Error, Result};
 use crate::route::{Members, Routes};
-use crate::team::{Boards, Call, Kind, Seat, Team, digest};
+use crate::team::{Boards, Call, Kind, Seat, State, Team, digest};
 use crate::trace::Kind::Setup;
 
 impl Team {
@@ -52,6 +52,10 @@ impl Team {
         let _span = self.span("destroy", Setup);
         self.boards.gpu.get().map_or(Ok(()), |gpu| gpu.release(&self))?;
         let mut state = self.enter()?;
+        // Between nodes, this is the last chance to read a letter that shows a mismatch in which nobody waited.
+        if let State { node, across: Some(across), .. } = &mut *state {
+            Across::of(&mut **across).sync(node, Call::new(Kind::Destroy, 0))?;
+        }
         state.node.arrive(Call::new(Kind::Destroy, 0))?;
         // That post is a member's last access to the board.
         if state.node.me() == 0 {
