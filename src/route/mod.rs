@@ -207,8 +207,8 @@ impl Routes {
 
     /// In check mode, checks that an operand in a heap lies within its allocation.
     #[inline(always)]
-    fn check_bounds(&self, operand: Operand) -> Result<()> {
-        let in_heap = |heap| self.segments.extent(heap).range().contains(&operand.address);
+    pub fn check_bounds(&self, operand: Operand) -> Result<()> {
+        let in_heap = |heap| operand.len > 0 && self.segments.extent(heap).range().contains(&operand.address);
         match &self.checker {
             Some(checker) if in_heap(SegmentId::Heap) || in_heap(SegmentId::Gpu) => checker.ledger.check(operand),
             _ => Ok(()),

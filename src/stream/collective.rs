@@ -48,8 +48,10 @@ impl Gpu {
         let _span = trace::is_on().then(|| team.describe(collective, true));
         let (kernel, align, arguments) = plan(collective)?;
         let (dest, source) = collective.operands(team, dest, source)?;
-        self.check(dest, align)?;
-        self.check(source, align)?;
+        for operand in [dest, source] {
+            self.check(operand, align)?;
+            team.routes().check_bounds(operand)?;
+        }
         let (team, collects) = (self.device_team(team)?, kernel == Kernel::Collect);
         if dest.len == 0 {
             return Ok(());

@@ -186,6 +186,7 @@ impl Gpu {
     fn locate(&self, context: &Context, operand: Operand, align: usize, pe: usize) -> Result<Spot> {
         let pe = context.world_pe(pe)?;
         self.check(operand, align)?;
+        context.routes.check_bounds(operand)?;
         let own = operand.address;
         if operand.len == 0 { Ok(Spot { pe, own, mapped: Some(own) }) } else { self.spot(own, pe) }
     }

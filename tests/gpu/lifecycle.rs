@@ -234,6 +234,25 @@ fn a_mistake_names_the_pe_the_routine_and_the_cause() {
 }
 
 #[test]
+fn check_mode_bounds_stream_calls_and_gpu_collectives() {
+    Machine::pair().job().env("OXSHMEM_CHECK", "1").run(|| {
+        Pe::run(|pe| {
+            let (raw, word) = (pe.raw.gpu().unwrap(), pe.zeros::<u64>(1).as_ptr().cast());
+            // SAFETY: the stream outlives its use, and each call is refused.
+            let refusals = unsafe {
+                let stream = oxshmem::raw::gpu::Stream::from_raw(raw.context(), pe.stream.as_raw());
+                let sum = oxshmem::raw::Reducer::of::<u64, Sum>();
+                [raw.put(stream, pe.raw.context(), word, word, 9, 0), pe.raw.world().reduce(&sum, word, word, 2)]
+            };
+            for message in refusals.map(|refusal| refusal.unwrap_err().to_string()) {
+                assert!(message.contains("runs past its allocation"), "{message}");
+            }
+            assert_sums_work(pe.shmem, &pe.stream);
+        })
+    });
+}
+
+#[test]
 fn a_failed_check_in_a_kernel_is_what_the_host_reports() {
     let output = Machine::pair().job().output(|| {
         Pe::run(|pe| {
