@@ -83,6 +83,9 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Set in `root` when the buffers are in the GPU heap. A member whose own are not must not take the call for its own.
+    pub const ON_GPU: u32 = 1 << 31;
+
     #[inline]
     pub fn new(kind: Kind, count: usize) -> Self {
         let operation = Operation { op: ReduceOp::And, class: Class::Signed, size: 0 };
@@ -111,6 +114,10 @@ impl Call {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, operation: Operation { op, class, size }, root, count } = *self;
+        // In an alltoall on the host the bit may be a stride's, but only one of 2 GiB or more.
+        if root & Self::ON_GPU != 0 {
+            return write!(f, "{} in the GPU heap", Self { root: root & !Self::ON_GPU, ..*self });
+        }
         let mut combining = |name: &str| {
             let (op, class) = (format!("{op:?}").to_lowercase(), format!("{class:?}").to_lowercase());
             write!(f, "a {op} {name} of {} {class} elements of {size} bytes", count / u64::from(size.max(1)))

@@ -54,7 +54,7 @@ impl Collective {
             operation,
             ..Call::new(kind, count.wrapping_mul(operation.size.into()))
         };
-        match self {
+        let call = match self {
             Self::Broadcast { len, root } => Call { root: root as u32, ..Call::new(Kind::Broadcast, len) },
             Self::Reduce { operation, count } => combining(Kind::Reduce, operation, count),
             Self::Scan { operation, inclusive: true, count } => combining(Kind::InclusiveScan, operation, count),
@@ -62,7 +62,8 @@ impl Collective {
             Self::Collect { .. } => Call::new(Kind::Collect, 0),
             Self::Fcollect { len } => Call::new(Kind::Fcollect, len),
             Self::Alltoall { piece } => Call::new(Kind::Alltoall, piece.count.wrapping_mul(piece.block)),
-        }
+        };
+        Call { root: call.root | Call::ON_GPU, ..call }
     }
 }
 

@@ -231,6 +231,16 @@ fn a_mistake_names_the_pe_the_routine_and_the_cause() {
         })
     });
     assert!(output.status != 0 && output.stderr.contains("a GPU allocation"), "{}", output.stderr);
+
+    let output = Machine::pair().job().output(|| {
+        Pe::run(|pe| {
+            let words = [pe.zeros::<u64>(1).as_ptr(), pe.shmem.alloc::<u64>(1).unwrap()[0].as_ptr()];
+            let (word, sum) = (words[pe.me].cast(), oxshmem::raw::Reducer::of::<u64, Sum>());
+            // SAFETY: the call is refused.
+            unsafe { pe.raw.world().reduce(&sum, word, word, 1) }.unwrap();
+        })
+    });
+    assert!(output.status != 0 && output.stderr.contains("8 bytes in the GPU heap"), "{}", output.stderr);
 }
 
 #[test]
