@@ -113,7 +113,8 @@ static void heap_and_records(void) {
     shmemx_device_team_t team;
     CHECK(shmemx_device_ctx(&ctx) == 0 && ctx.my_pe == me && ctx.n_pes == n);
     CHECK(shmemx_device_team(WORLD, &team) == 0 && team.work == ctx.world_work);
-    CHECK(shmem_ptr(block, next) == block + (next - me) * (ptrdiff_t)ctx.heap_stride);
+    const int mapped = shmem_team_translate_pe(WORLD, next, SHMEM_TEAM_SHARED) >= 0;
+    CHECK(shmem_ptr(block, next) == (mapped ? block + (next - me) * (ptrdiff_t)ctx.heap_stride : NULL));
     CHECK(!shmem_ptr(block, n) && !shmem_ptr(&ctx, me));
     CHECK(!shmemx_gpu_realloc(block, 0) && shmemx_gpu_heap_available() == available);
 }

@@ -10,6 +10,7 @@ fn gpu_routines_give_the_right_results_and_name_mistakes() {
     for driver in ["cuda", "cuda-mps", "hip"] {
         succeed(program.job(3, &[""; 0]).envs(environment(driver)));
     }
+    succeed(program.job(3, &["--nodes", "2"]).envs(environment("cuda-mps")));
 
     for (mode, visible, status, expected) in [
         ("bad-index", "0", 0, "PE 1: shmemx_gpu_init: there is no GPU 99"),
