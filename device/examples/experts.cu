@@ -7,6 +7,7 @@
 #include <shmem_device.h>
 #include <shmemx.h>
 
+#include <climits>
 #include <cmath>
 #include <random>
 #include <vector>
@@ -37,18 +38,20 @@ __host__ __device__ __half network(int expert, __half x) {
     return __float2half(__half2float(x) * (1 + expert % 5) + expert);
 }
 
-// One block for each choice of each token.
-__global__ void dispatch(shmemx_device_ctx_t ctx, Experts experts, const __half *tokens, Choice *chosen) {
-    Choice &choice = chosen[blockIdx.x];
-    const int pe = choice.expert / experts_per_pe;
-    if (threadIdx.x == 0) {
-        int *count = experts.counts + choice.expert % experts_per_pe;
-        shmem_int_atomic_fetch_inc_nbi(ctx, &choice.slot, count, pe);
-        shmem_quiet(ctx, SHMEMX_SCOPE_BLOCK);
+// A block takes one choice of one token at a time.
+__global__ void dispatch(shmemx_device_ctx_t ctx, Experts experts, const __half *tokens, Choice *chosen, int count) {
+    for (int index = blockIdx.x; index < count * choices; index += gridDim.x) {
+        Choice &choice = chosen[index];
+        const int pe = choice.expert / experts_per_pe;
+        if (threadIdx.x == 0) {
+            int *taken = experts.counts + choice.expert % experts_per_pe;
+            shmem_int_atomic_fetch_inc_nbi(ctx, &choice.slot, taken, pe);
+            shmem_quiet(ctx, SHMEMX_SCOPE_BLOCK);
+        }
+        shmemx_block_barrier();
+        shmemx_half_put_nbi_block(ctx, experts.inputs + experts.offset(choice.expert, choice.slot),
+                                  tokens + size_t(index / choices) * hidden, hidden, pe);
     }
-    shmemx_block_barrier();
-    shmemx_half_put_nbi_block(ctx, experts.inputs + experts.offset(choice.expert, choice.slot),
-                              tokens + size_t(blockIdx.x / choices) * hidden, hidden, pe);
 }
 
 // A row of blocks for each of this PE's experts.
@@ -61,19 +64,22 @@ __global__ void run_experts(shmemx_device_ctx_t ctx, Experts experts) {
     }
 }
 
-// One block for each token.
-__global__ void combine(shmemx_device_ctx_t ctx, Experts experts, __half *results, const Choice *chosen) {
+// A block takes one token at a time.
+__global__ void combine(shmemx_device_ctx_t ctx, Experts experts, __half *results, const Choice *chosen, int count) {
     __shared__ __attribute__((aligned(16))) __half outputs[choices][hidden];
-    chosen += blockIdx.x * choices;
-    for (int k = 0; k < choices; k++)
-        shmemx_half_get_nbi_block(ctx, outputs[k], experts.outputs + experts.offset(chosen[k].expert, chosen[k].slot),
-                                  hidden, chosen[k].expert / experts_per_pe);
-    // Only this block needs to see what the gets brought.
-    shmemx_quiet_block(ctx, SHMEMX_SCOPE_BLOCK);
-    for (int i = threadIdx.x; i < hidden; i += threads) {
-        float sum = 0;
-        for (int k = 0; k < choices; k++) sum += chosen[k].weight * __half2float(outputs[k][i]);
-        results[size_t(blockIdx.x) * hidden + i] = __float2half(sum);
+    for (int token = blockIdx.x; token < count; token += gridDim.x) {
+        const Choice *choice = chosen + token * choices;
+        for (int k = 0; k < choices; k++)
+            shmemx_half_get_nbi_block(ctx, outputs[k],
+                                      experts.outputs + experts.offset(choice[k].expert, choice[k].slot), hidden,
+                                      choice[k].expert / experts_per_pe);
+        // Only this block needs to see what the gets brought.
+        shmemx_quiet_block(ctx, SHMEMX_SCOPE_BLOCK);
+        for (int i = threadIdx.x; i < hidden; i += threads) {
+            float sum = 0;
+            for (int k = 0; k < choices; k++) sum += choice[k].weight * __half2float(outputs[k][i]);
+            results[size_t(token) * hidden + i] = __float2half(sum);
+        }
     }
 }
 
@@ -118,13 +124,17 @@ int main(int argc, char **argv) {
     __half *gpu_tokens = on_gpu(tokens, stream), *gpu_results = on_gpu(results, stream);
     Choice *gpu_chosen = on_gpu(chosen, stream);
 
+    // Across nodes the blocks mostly wait, and they must leave room on the GPU for other PEs' requests to be served.
+    const int most_blocks = ctx.network ? 64 : INT_MAX;
+    const int senders = std::min(count * choices, most_blocks), receivers = std::min(count, most_blocks);
+
     const auto layer = [&] {
-        if (count) dispatch<<<count * choices, threads, 0, stream>>>(ctx, experts, gpu_tokens, gpu_chosen);
+        if (count) dispatch<<<senders, threads, 0, stream>>>(ctx, experts, gpu_tokens, gpu_chosen, count);
         shmemx_barrier_all_on_stream(stream);
         run_experts<<<dim3(256, experts_per_pe), threads, 0, stream>>>(ctx, experts);
         CHECK(cudaMemsetAsync(experts.counts, 0, experts_per_pe * sizeof(int), stream));
         shmemx_barrier_all_on_stream(stream);
-        if (count) combine<<<count, threads, 0, stream>>>(ctx, experts, gpu_results, gpu_chosen);
+        if (count) combine<<<receivers, threads, 0, stream>>>(ctx, experts, gpu_results, gpu_chosen, count);
     };
     Stopwatch stopwatch(stream);
     stopwatch.microseconds(layer);
