@@ -60,17 +60,21 @@ OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
          address(explain(syndrome)), syndrome);
 }
 
-// The last ticket that the completions show, or `known` if they show none past it.
-OXSHMEM_DEVICE uint64_t poll(const Caller &caller, const Queue &queue, uint64_t known) {
-    uint32_t furthest = 0;
+// The last ticket that the completions show, or `known` if they show none past it. They may be across the bus, where
+// many readers would hold up the requests, so a thread leaves them alone while another is reading.
+OXSHMEM_DEVICE uint64_t poll(const Caller &caller, Queue &queue, uint64_t known) {
+    if (update<Update::swap>(&queue.polled, 1u)) return known;
+    uint32_t furthest = 0, k = 0;
     OXSHMEM_NO_UNROLL
-    for (unsigned k = 0; k < queue.n_completions; k++) {
+    for (; k < queue.n_completions; k++) {
         const mlx5::Outcome outcome{load(&queue.completions[k].word)};
-        if (outcome.failed()) fail_request(caller, queue, queue.completions[k]);
+        if (outcome.failed()) break;
         // No more than a ring's worth is ever outstanding, so an index further on than that is an old one.
         const uint32_t ahead = (outcome.index() + 1 - uint32_t(known)) & 0xffff;
         if (outcome.done() && ahead <= queue.depth && ahead > furthest) furthest = ahead;
     }
+    store(&queue.polled, 0u);
+    if (k < queue.n_completions) fail_request(caller, queue, queue.completions[k]);
     return known + furthest;
 }
 
@@ -86,13 +90,14 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
     spin(caller, "gave up after %u ms (OXSHMEM_TIMEOUT) of waiting for requests to other nodes to complete", 0, [&] {
         const uint64_t known = load(&queue.completed);
         if (known >= ticket) return true;
-        // Completions may be across the bus, so warps far back in the line for a full ring leave them alone.
         const uint64_t seen = load(&queue.newest) < ticket ? known : poll(caller, queue, known);
-        if (seen == known) return let_pass(ticket - known), false;
-        // The first pairs with the consumer's release of the completion; the second passes that on to the fence below.
-        fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
-        fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        compare_swap(&queue.completed, known, seen);
+        if (seen != known) {
+            // The first pairs with the consumer's release of the completion; the second passes that on to the one below.
+            fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
+            fence(Order::release, SHMEMX_SCOPE_DEVICE);
+            compare_swap(&queue.completed, known, seen);
+        }
+        let_pass(ticket - known);
         return false;
     });
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);

@@ -42,7 +42,7 @@ struct Queue {
     // These name a request by its ticket, which is one more than its first slot.
     uint64_t newest, newest_atomic, newest_nop; // of those published
     uint64_t completed;                         // the last that any thread has seen complete
-    uint64_t spare;
+    uint32_t polled;                            // whether a thread is reading the completions
 };
 
 } // namespace oxshmem
