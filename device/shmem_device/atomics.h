@@ -48,7 +48,8 @@ template <Update How, class T> OXSHMEM_DEVICE T atomic(Call call, T *dest, T ope
     check_target(call, "dest", number, 1, pe);
     if constexpr (How == Update::add && (same<Accumulator<N>, float> || same<N, double>)) {
         if (has_rings(call.ctx)) return bit_cast<T>(remote::add_float(link(call, pe), number, bit_cast<N>(operand)));
-        if constexpr (sizeof(N) == 2) return bit_cast<T>(add_narrow(mapped(call.ctx, number, pe), bit_cast<N>(operand)));
+        if constexpr (sizeof(N) == 2)
+            return bit_cast<T>(add_narrow(mapped(call.ctx, number, pe), bit_cast<N>(operand)));
         else return update<How>(mapped(call.ctx, dest, pe), operand);
     } else {
         static_assert(sizeof(T) == 4 || sizeof(T) == 8, "this atomic operation needs a type of 4 or 8 bytes");

@@ -1,4 +1,4 @@
-// The collectives that only move data, for a team that spans nodes. Between two meetings, PEs read their peers' sources.
+// The collectives that only move data, for a team that spans nodes. PEs read their peers' sources between meetings.
 #ifndef OXSHMEM_DEVICE_GATHER_ACROSS_H
 #define OXSHMEM_DEVICE_GATHER_ACROSS_H
 
@@ -72,7 +72,8 @@ OXSHMEM_DEVICE void collect(Group group, const Collective &team, T *dest, const 
 }
 
 // Every piece has one reader, so there is nothing for a node to share.
-template <class Group> OXSHMEM_COLD void alltoall(Group group, const Span &span, char *dest, const char *source, size_t bytes) {
+template <class Group>
+OXSHMEM_COLD void alltoall(Group group, const Span &span, char *dest, const char *source, size_t bytes) {
     const Node node = span.node_of(span.my_pe);
     meet(group, span, Among::team);
     // Starting past this node puts the network to work before the copies do, and spreads the load over the links.

@@ -49,7 +49,8 @@ template <class W> OXSHMEM_DEVICE void write(void *to, W word) { static_cast<Unt
 OXSHMEM_DEVICE void copy_small(char *to, const char *from, unsigned bytes) {
     unsigned at = 0;
     OXSHMEM_NO_UNROLL
-    for (; (address(to) | address(from)) % 4 == 0 && at + 4 <= bytes; at += 4) write(to + at, read<uint32_t>(from + at));
+    for (; (address(to) | address(from)) % 4 == 0 && at + 4 <= bytes; at += 4)
+        write(to + at, read<uint32_t>(from + at));
     OXSHMEM_NO_UNROLL
     for (; at < bytes; at++) to[at] = from[at];
 }

@@ -35,7 +35,9 @@ template <class Work> OXSHMEM_DEVICE void in_company(uint64_t key, Work work) {
 }
 
 OXSHMEM_DEVICE void sync_lanes(LaneMask lanes) { __syncwarp(lanes); }
-OXSHMEM_DEVICE uint64_t shuffle(LaneMask lanes, uint64_t value, unsigned from) { return __shfl_sync(lanes, value, from); }
+OXSHMEM_DEVICE uint64_t shuffle(LaneMask lanes, uint64_t value, unsigned from) {
+    return __shfl_sync(lanes, value, from);
+}
 OXSHMEM_DEVICE unsigned count_lanes(LaneMask lanes) { return __popc(lanes); }
 OXSHMEM_DEVICE unsigned last_lane(LaneMask lanes) { return 31 - __clz(lanes); }
 

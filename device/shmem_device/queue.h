@@ -92,7 +92,7 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
         if (known >= ticket) return true;
         const uint64_t seen = load(&queue.newest) < ticket ? known : poll(caller, queue, known);
         if (seen != known) {
-            // The first pairs with the consumer's release of the completion; the second passes that on to the one below.
+            // The first pairs with the consumer's release of the completion; the second, with the acquire below.
             fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
             fence(Order::release, SHMEMX_SCOPE_DEVICE);
             compare_swap(&queue.completed, known, seen);

@@ -21,7 +21,7 @@ typedef struct oxshmem_device_ctx {
     int world_pe, world_size;
     int my_pe, n_pes;  /* in the context's team */
     int start, stride; /* the team's PE i is world PE start + i * stride */
-    /* Both NULL if all PEs map each other. Otherwise `peers` says where each world PE is, and the window has only some. */
+    /* Both NULL if all PEs map each other. Otherwise `peers` says where each world PE is. */
     const struct oxshmem_device_peer *peers;
     const struct oxshmem_device_network *network;
 } shmemx_device_ctx_t;

@@ -25,7 +25,8 @@ template <class Op, class T, size_t Bytes> struct Running {
 
     OXSHMEM_DEVICE void take(int pe, const Values &values) {
         OXSHMEM_UNROLL
-        for (unsigned k = 0; k < Values::count; k++) lane[k] = join<Op>(pe == 0, lane[k], Accumulator<T>(values.lane[k]));
+        for (unsigned k = 0; k < Values::count; k++)
+            lane[k] = join<Op>(pe == 0, lane[k], Accumulator<T>(values.lane[k]));
     }
 
     OXSHMEM_DEVICE Values result() const {

@@ -20,7 +20,8 @@ struct Exchange {
     unsigned nodes, my_node, counterparts; // the last is the size of the smallest node
     uint32_t box_bytes, number;
 
-    OXSHMEM_DEVICE explicit Exchange(const Span &span) : node{}, nodes(0), my_node(0), counterparts(span.n_pes), number(0) {
+    OXSHMEM_DEVICE explicit Exchange(const Span &span)
+        : node{}, nodes(0), my_node(0), counterparts(span.n_pes), number(0) {
         span.each_node([&](int k, Node each) {
             nodes++, counterparts = lesser<unsigned>(counterparts, each.size());
             if (each.has(span.my_pe)) my_node = k, node = each;

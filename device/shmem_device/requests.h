@@ -90,8 +90,8 @@ struct Request {
     }
 
     // An atomic operation on `bytes`, which `set_local` completes. InfiniBand has 64-bit fetch-and-add and
-    // compare-and-swap. The rest are mlx5's masked forms of these two: an add that carries across no bit is an exclusive
-    // or, and a swap that compares no bit can set or clear the bits chosen.
+    // compare-and-swap. The rest are mlx5's masked forms of these two: an add that carries across no bit is an
+    // exclusive or, and a swap that compares no bit can set or clear the bits chosen.
     OXSHMEM_DEVICE void atomic(Address target, Operation what, uint32_t bytes, uint64_t operand, uint64_t compare) {
         const bool adds = what == Operation::add || what == Operation::bit_xor;
         const bool compares = what == Operation::compare_swap;
@@ -102,7 +102,8 @@ struct Request {
         const uint64_t third = adds ? 0 : swap_mask, fourth = compares ? all : 0;
         if (bytes == 4) {
             start((adds ? atomic_masked_fa : atomic_masked_cs) | masked_32, 4, target);
-            segments[2] = {big_endian(uint32_t(first), uint32_t(second)), big_endian(uint32_t(third), uint32_t(fourth))};
+            segments[2] = {big_endian(uint32_t(first), uint32_t(second)),
+                           big_endian(uint32_t(third), uint32_t(fourth))};
             return;
         }
         if (what == Operation::add || compares) start(adds ? atomic_fa : atomic_cs, 4, target);

@@ -18,13 +18,15 @@ std::string hex(const void *bytes, size_t count) {
     std::string text;
     for (size_t i = 0; i < count; i++) {
         const uint8_t byte = static_cast<const uint8_t *>(bytes)[i];
-        text += std::string(i && i % 16 == 0 ? " " : "") + "0123456789abcdef"[byte / 16] + "0123456789abcdef"[byte % 16];
+        if (i && i % 16 == 0) text += ' ';
+        text += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
     }
     return text;
 }
 
 void expect(const char *what, const std::string &made, const std::string &expected) {
-    if (made != expected) std::printf("%s:\n  made     %s\n  expected %s\n", what, made.c_str(), expected.c_str()), exit(1);
+    if (made == expected) return;
+    std::printf("%s:\n  made     %s\n  expected %s\n", what, made.c_str(), expected.c_str()), exit(1);
 }
 
 struct Ring {

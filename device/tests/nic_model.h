@@ -86,7 +86,9 @@ class NicModel {
         case MLX5_OPCODE_ATOMIC_FA: result = old + first; break;
         case MLX5_OPCODE_ATOMIC_CS: result = old == second ? first : old; break;
         // No carry leaves a bit that is set in the field boundaries.
-        case MLX5_OPCODE_ATOMIC_MASKED_FA: result = ((old & ~second) + (first & ~second)) ^ ((old ^ first) & second); break;
+        case MLX5_OPCODE_ATOMIC_MASKED_FA:
+            result = ((old & ~second) + (first & ~second)) ^ ((old ^ first) & second);
+            break;
         case MLX5_OPCODE_ATOMIC_MASKED_CS:
             result = (old ^ second) & operand(3) ? old : (old & ~operand(2)) | (first & operand(2));
             break;

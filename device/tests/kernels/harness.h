@@ -50,7 +50,9 @@ struct Env {
     OXSHMEM_DEVICE int next() const { return (me() + 1) % n_pes(); }
     OXSHMEM_DEVICE int previous() const { return (me() + n_pes() - 1) % n_pes(); }
 
-    OXSHMEM_DEVICE bool on_one_node(int a, int b) const { return !(node_starts & (((2ul << a) - 1) ^ ((2ul << b) - 1))); }
+    OXSHMEM_DEVICE bool on_one_node(int a, int b) const {
+        return !(node_starts & (((2ul << a) - 1) ^ ((2ul << b) - 1)));
+    }
 };
 
 OXSHMEM_COLD void record_failure(Report *report, unsigned line, long detail) {
