@@ -81,7 +81,7 @@ const TABLE: &[Setting] = &[
     Setting {
         name: "SHMEM_SYMMETRIC_SIZE",
         values: "size",
-        help: "The least that the symmetric heap must be able to grow to. Rarely needed: the heap grows by itself.",
+        help: "The least address space to reserve for the symmetric heap. Rarely needed: the heap grows by itself.",
         apply: |settings, text| size(text).map(|size| settings.symmetric_size = size),
     },
     Setting {

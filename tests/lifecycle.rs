@@ -42,6 +42,9 @@ fn a_pe_that_returns_without_finalize_keeps_serving_the_others() {
                 std::thread::sleep(std::time::Duration::from_millis(50));
                 assert_eq!([1, 1].map(|pe| shmem.atomic_fetch_add(&word[0], 7, pe)), [0, 7]);
                 shmem.finalize();
+            } else {
+                // Only the low byte is the status.
+                std::process::exit(256);
             }
         });
     }

@@ -81,7 +81,10 @@ fn resizing_keeps_the_elements_and_zeroes_new_ones() {
 fn alignment_holds_on_every_pe() {
     on_every_route(&[2], |shmem| {
         for align in [1, 128, 4096, 1 << 21, 1 << 27] {
-            assert!(shmem.alloc_aligned::<u8>(3, align).unwrap().as_ptr().addr().is_multiple_of(align));
+            let mut array = shmem.alloc_aligned::<u8>(3, align).unwrap();
+            assert!(array.as_ptr().addr().is_multiple_of(align));
+            array.resize(300).unwrap();
+            assert!(array.as_ptr().addr().is_multiple_of(align));
         }
         assert!(shmem.alloc_aligned::<u8>(3, 48).is_err() && shmem.alloc_aligned::<u8>(3, 1 << 31).is_err());
     });

@@ -82,7 +82,7 @@ fn different_arrays_where_all_must_name_the_same() {
         let mut arrays = [(); 2].map(|()| shmem.alloc::<u8>(1).unwrap());
         shmem.compute(&mut arrays[shmem.my_pe()], |_| println!("must not run"));
     });
-    fails(2, &["block at heap offset 0", "block at heap offset 64"], |shmem| {
+    fails(2, &["called shmem_free of the block at heap offset 0", "but at that point"], |shmem| {
         let mut arrays = Vec::from([(); 2].map(|()| shmem.alloc::<u8>(1).unwrap()));
         arrays.remove(shmem.my_pe()).free();
     });

@@ -126,7 +126,9 @@ fn showme(argument: &OsStr) -> Option<&str> {
 /// would take in a copy of the static library.
 fn will_link(arguments: &[OsString]) -> bool {
     let stops_early = |argument: &OsString| {
-        ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-r"].iter().any(|flag| argument == flag)
+        ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-r", "c-header", "c++-header"]
+            .iter()
+            .any(|flag| argument == flag)
     };
     let is_input = |argument: &OsString| !matches!(argument.as_encoded_bytes(), [b'-', flag, ..] if *flag != b'l');
     arguments.iter().any(is_input) && !arguments.iter().any(stops_early)

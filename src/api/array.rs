@@ -86,6 +86,7 @@ pub struct Array<'a, T> {
     pub(super) shmem: &'a Shmem,
     /// Not a reference, which would claim that the elements are valid all through `free`.
     elements: *const [Sym<T>],
+    align: usize,
 }
 
 // SAFETY: an array is in effect a shared reference to cells that any thread may use.
@@ -117,7 +118,7 @@ impl Shmem {
     /// The same, at a multiple of `align`: a power of two up to 1 GiB.
     pub fn alloc_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<Array<'_, T>> {
         let start = self.runtime.allocate(request::<T>(len, align))?;
-        Ok(Array { shmem: self, elements: slice_from_raw_parts(start.cast(), len) })
+        Ok(Array { shmem: self, elements: slice_from_raw_parts(start.cast(), len), align })
     }
 }
 
@@ -146,12 +147,13 @@ impl<T: Pod> Array<'_, T> {
         unsafe { mem::copy(address(self), values.as_ptr().cast(), size_of_val(values)) };
     }
 
-    /// Changes the length, keeping the elements and zeroing new ones. Every PE calls it, and it is a barrier.
+    /// Changes the length, keeping the elements and the alignment, and zeroing new ones.
+    /// Every PE calls it, and it is a barrier.
     ///
     /// # Errors
     /// As for [`Shmem::alloc`]; the array is then unchanged.
     pub fn resize(&mut self, len: usize) -> Result<()> {
-        let (kept, request) = (size_of_val(&**self), Request { zeroed: false, ..request::<T>(len, 1) });
+        let (kept, request) = (size_of_val(&**self), Request { zeroed: false, ..request::<T>(len, self.align) });
         // SAFETY: `&mut self` on every PE shows that nobody uses the block; the new one has `request.size` bytes.
         unsafe {
             let start = self.shmem.runtime.reallocate(address(self), request)?;

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::mem::Strides;
 use crate::route::Target;
 use crate::segment::{Operand, check_apart};
-use crate::team::{Call, Collective, Entered, Kind, PAYLOAD, State, Team, digest};
+use crate::team::{Call, Collective, Entered, Kind, PAYLOAD, State, Team};
 use crate::trace::Kind::Barrier;
 
 /// Runs a collective on the team's board or, if the team spans nodes, in two levels.
@@ -184,12 +184,8 @@ impl Team {
             static WARNED: Once = Once::new();
             self.tolerate(overlap, &WARNED, "alltoall", "The result is undefined.")?;
         }
-        // The source's shape takes the place of a root: members that disagreed on it would misread each other.
-        let is_dense = piece.is_empty() || piece.source == piece.block as isize;
-        let shape = if is_dense { 0 } else { digest((piece.source, piece.block)) as u32 };
-        let call = Call { root: shape, ..Call::new(Kind::Alltoall, piece.count * piece.block) };
         // SAFETY: checked above.
-        unsafe { run!(self.enter()?, alltoall(call, dest, source, source_len, piece)) }
+        unsafe { run!(self.enter()?, alltoall(Call::alltoall(piece), dest, source, source_len, piece)) }
     }
 
     #[inline]

@@ -21,11 +21,9 @@ struct Process {
 
 static PROCESS: Mutex<Process> = Mutex::new(Process { bootstrap: None, runtime: None, depth: 0 });
 
-// Relaxed on both: the first is written under the lock, and the second by the exiting thread that reads it.
-
 /// The process that is a PE now, or 0. A forked child inherits the number, and so can tell that it is not that PE.
+/// Relaxed throughout: it is written under the lock, and guards no data.
 static RUNNING_IN: AtomicU32 = AtomicU32::new(0);
-static EXITING_CLEANLY: AtomicBool = AtomicBool::new(false);
 
 impl Runtime {
     /// Joins the job that the launcher started, or makes a job of one PE. If the library is running, this only counts.
@@ -126,17 +124,21 @@ unsafe extern "C" {
 }
 
 /// Only an exit handler learns the status, but it runs too early: the program's own handlers and static destructors may
-/// still use the library. So the handler notes the status, and an ELF destructor, which runs after all of them, acts.
+/// still use the library. An ELF destructor runs after all of those; but before the handler, if a shared library's
+/// constructor called init. So whichever of the two comes second finalizes, and the handler counts only for status 0.
 fn watch_exit() {
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
-        EXITING_CLEANLY.store(status == 0, Ordering::Relaxed);
-        if status & 0xff != 0 && Runtime::is_running() {
-            oxshmem_bootstrap::announce_exit(status & 0xff);
+        match status & 0xff {
+            0 => finalize_implicitly(),
+            status if Runtime::is_running() => oxshmem_bootstrap::announce_exit(status),
+            _ => {}
         }
     }
 
     extern "C" fn finalize_implicitly() {
-        if EXITING_CLEANLY.load(Ordering::Relaxed) && Runtime::is_running() && !is_forked_child() {
+        // Relaxed: the exiting thread makes both calls.
+        static CALLED: AtomicBool = AtomicBool::new(false);
+        if CALLED.swap(true, Ordering::Relaxed) && Runtime::is_running() && !is_forked_child() {
             // Other threads may still be running, so the memory stays.
             std::mem::forget(lock().stop().unwrap_or_else(|error| fatal("exit", &error)));
         }

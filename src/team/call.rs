@@ -5,6 +5,7 @@ use std::fmt;
 use bytemuck::{CheckedBitPattern, NoUninit};
 
 use crate::error::Error;
+use crate::mem::Strides;
 
 /// A collective routine. Those that the standard lets match each other are one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
@@ -90,6 +91,14 @@ impl Call {
     pub fn new(kind: Kind, count: usize) -> Self {
         let operation = Operation { op: ReduceOp::And, class: Class::Signed, size: 0 };
         Self { kind, operation, root: 0, count: count as u64 }
+    }
+
+    /// An alltoall of pieces of this shape. The source's shape takes the place of a root: members that disagreed on it
+    /// would misread each other.
+    pub fn alltoall(piece: &Strides) -> Self {
+        let is_dense = piece.is_empty() || piece.source == piece.block as isize;
+        let shape = if is_dense { 0 } else { super::digest((piece.source, piece.block)) as u32 & !Self::ON_GPU };
+        Self { root: shape, ..Self::new(Kind::Alltoall, piece.count.wrapping_mul(piece.block)) }
     }
 
     #[inline]

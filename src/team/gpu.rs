@@ -61,7 +61,7 @@ impl Collective {
             Self::Scan { operation, inclusive: false, count } => combining(Kind::ExclusiveScan, operation, count),
             Self::Collect { .. } => Call::new(Kind::Collect, 0),
             Self::Fcollect { len } => Call::new(Kind::Fcollect, len),
-            Self::Alltoall { piece } => Call::new(Kind::Alltoall, piece.count.wrapping_mul(piece.block)),
+            Self::Alltoall { piece } => Call::alltoall(&piece),
         };
         Call { root: call.root | Call::ON_GPU, ..call }
     }

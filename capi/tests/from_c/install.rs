@@ -86,8 +86,13 @@ fn oshcc_adds_link_flags_only_to_link() {
     for links in [&["--showme"][..], &["-show", "a.o"], &["--showme:link"]] {
         assert!(shown(links).contains("-loxshmem"), "{links:?}");
     }
-    for does_not in [&["--showme", "-c", "a.c"][..], &["-showme", "-v"], &["-show", "-r", "a.o"], &["--showme:compile"]]
-    {
+    for does_not in [
+        &["--showme", "-c", "a.c"][..],
+        &["-showme", "-v"],
+        &["-show", "-r", "a.o"],
+        &["-show", "-x", "c-header", "a.h"],
+        &["--showme:compile"],
+    ] {
         assert!(!shown(does_not).contains("-loxshmem"), "{does_not:?}");
     }
 }
