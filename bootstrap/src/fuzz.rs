@@ -1,4 +1,4 @@
-//! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics if a parser mishandles them.
+//! The bodies of the targets in `.ci/fuzz/`. Each takes any bytes, and panics if a parser mishandles them.
 
 use std::io::ErrorKind;
 use std::net::Shutdown;
