@@ -21,8 +21,8 @@ fi
 if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/null; then
     for program in gpu_from_c gpu_ring; do job 2 compute-sanitizer --error-exitcode 1 "$programs/$program"; done
 fi
-# These end with kernels running or faulted, after which an MPS server refuses clients for a moment.
+# These end with kernels running or faulted, after which an MPS server refuses clients until it has recovered.
 for test in a_failed_check a_failing_exit a_failed_request a_failed_peer; do
     tests $test
-    sleep 2
+    for _ in $(seq 30); do job 4 "$programs/gpu_ring" >/dev/null 2>&1 && break || sleep 1; done
 done
