@@ -56,6 +56,11 @@ impl Machine {
     }
 
     pub fn job(&self) -> Job {
+        if self.simulated.is_some() && !oxshmem_simulated_gpu::has_compiler() {
+            // Every test of this program would come here, so all are skipped at once.
+            oxshmem::testing::skip("the GPU interface", "g++");
+            std::process::exit(0);
+        }
         let job = Job::new(self.n_pes).nodes(self.nodes).timeout(Duration::from_secs(240));
         let variables = self.simulated.map(oxshmem_simulated_gpu::environment).into_iter().flatten();
         variables.fold(job, |job, (name, value)| job.env(name, value))

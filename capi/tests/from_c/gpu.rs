@@ -2,10 +2,13 @@
 
 use oxshmem_simulated_gpu::environment;
 
-use crate::harness::{Built, ending, succeed};
+use crate::harness::{Built, ending, installed, succeed};
 
 #[test]
 fn gpu_routines_give_the_right_results_and_name_mistakes() {
+    if installed(&["c++"], "the GPU routines", "g++").is_none() {
+        return;
+    }
     let program = Built::c(&["gpu.c"]);
     for driver in ["cuda", "cuda-mps", "hip"] {
         succeed(program.job(3, &[""; 0]).envs(environment(driver)));

@@ -73,6 +73,11 @@ impl<T> Object<T> {
     }
 }
 
+/// Whether the C++ compiler is installed, with which this library builds kernels.
+pub fn has_compiler() -> bool {
+    std::process::Command::new("c++").arg("--version").output().is_ok()
+}
+
 /// The variables that make a test's child processes load this library as the driver `imitated`, and cache its kernels
 /// in the build folder.
 pub fn environment(imitated: &str) -> [(&'static str, OsString); 5] {
