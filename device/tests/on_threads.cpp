@@ -94,7 +94,10 @@ struct Job {
     }
 };
 
+// A trap on a GPU stops every thread at once. Here several may get this far, and the first speaks for all.
 void print_error_record(int) {
+    static std::atomic_flag taken = ATOMIC_FLAG_INIT;
+    while (taken.test_and_set()) ::pause();
     if (error.state == 2) (void)!write(STDOUT_FILENO, error.text, std::strlen(error.text));
     _exit(3);
 }
@@ -124,7 +127,8 @@ int print_layout() {
 }
 
 int make_mistake(int number, const char *pes) {
-    Job job(pes, 50);
+    // A request's failure must not race with the time limit, which only the mistakes on one node are meant to reach.
+    Job job(pes, std::strchr(pes, '+') ? 60000 : 50);
 #ifdef HAS_NIC_MODEL
     if (job.nics) job.nics->refusing = 1;
 #endif
