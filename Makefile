@@ -20,7 +20,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test test-gpu test-verbs soak compare compare-net install uninstall dist distcheck clean
+.PHONY: all run test test-gpu test-verbs soak compare compare-net compare-apps install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -47,14 +47,17 @@ test-verbs:
 	    --test rma --test atomics --test collectives -- --test-threads 1 --skip past_4_gib $(TESTS)
 	$(ON_SOFT_ROCE) --lib -- --test-threads 1 --ignored nic::connect
 
-compare-net: all
-	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/net/compare $(TREE) $(TESTS)
-
 soak:
 	OXSHMEM_TEST_SOAK=1 $(CARGO) test --release --test from_c soak:: -- --test-threads 1 --nocapture
 
+# These run on 2 PEs unless NP is given.
+COMPARE = NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/$1/compare $(TREE) $(TESTS)
 compare: all
-	NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/host/compare $(TREE) $(TESTS)
+	$(call COMPARE,host)
+compare-net: all
+	$(call COMPARE,net)
+compare-apps: all
+	$(call COMPARE,apps)
 
 # The tree is a real target, so that `sudo make install` after `make` needs no cargo.
 $(TREE).done: $(SOURCES)

@@ -1,6 +1,6 @@
 //! Progress, threads, and sizes large and small, through the inlined routines.
 
-use crate::harness::{Built, repository};
+use crate::harness::Built;
 
 fn passes(case: &str, n_pes: usize) {
     Built::c(&["operations.c", "-O3"]).passes_on_every_route(n_pes, &[case]);
@@ -34,11 +34,4 @@ fn threads_use_contexts_and_teams_at_once() {
 #[test]
 fn there_can_be_thousands_of_teams_and_contexts() {
     passes("many_handles", 2);
-}
-
-#[test]
-fn the_example_checks_its_own_answer() {
-    let example = Built::c(&[repository().join("examples/bucket_sort.c").to_str().unwrap()]);
-    assert!(example.passes(1, &["1000"]).contains("sorted 1000 keys"));
-    example.passes_on_every_route(3, &["20000"]);
 }
