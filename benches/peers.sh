@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # How the comparisons build and start jobs, on oxshmem and on Open MPI. They source this, and then call `use_libraries`.
 #
-# Environment: NP (2), OMPI_BIN (/usr/bin); OXSHMEM_FLAGS, OSHMEM_FLAGS and MPI_FLAGS for the launchers.
+# Environment: NP (2), OMPI_BIN (/usr/bin); OXSHMEM_FLAGS, OSHMEM_FLAGS and MPI_FLAGS for the launchers;
+# SOS_BIN, the commands of Sandia OpenSHMEM, built for MPICH's launcher (--enable-pmi-simple).
 export LC_ALL=C OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 np=${NP:-2}
 
@@ -16,7 +17,7 @@ use_libraries() {
     fi
 }
 
-# launch oxshmem|oshmem|mpi PROGRAM [ARGUMENT...]
+# launch oxshmem|oshmem|mpi|sos PROGRAM [ARGUMENT...]
 # shellcheck disable=SC2086 # the flags are lists of words
 launch() {
     local library=$1 crowd=--use-hwthread-cpus
@@ -27,6 +28,7 @@ launch() {
     oxshmem) timeout 300 "$ours/oshrun" -np "$np" ${OXSHMEM_FLAGS-} "$@" ;;
     oshmem) timeout 300 "$theirs/oshrun" -np "$np" $crowd ${OSHMEM_FLAGS---mca osc ^rdma} "$@" ;;
     mpi) timeout 300 "$theirs/mpirun$suffix" -np "$np" $crowd ${MPI_FLAGS-} "$@" ;;
+    sos) timeout 300 mpiexec.hydra -np "$np" -bind-to core "$@" ;;
     esac </dev/null
 }
 

@@ -1,9 +1,13 @@
 /* Times the standard's routines, and checks the data that they moved. Prints "name <tab> microseconds" for each test.
  *
- * Build it with any oshcc, or with mpicc -DUSE_MPI. Usage: bench [WORD...] runs the tests whose names contain a WORD;
- * "bench empty" only starts and ends, and prints the peak resident size of PE 0. `oxshmem bench` is its twin in Rust. */
+ * Build it with any oshcc, with mpicc -DUSE_MPI, or with cc -DUSE_NOTHING for the floor. `oxshmem bench` is its twin in
+ * Rust.
+ *
+ *     bench [WORD...]          the tests whose names contain a WORD
+ *     bench sweep [WORD...]    the same for those that have a size, at many sizes up to 256 MiB
+ *     bench empty              only starts and ends, and prints the peak resident size of PE 0 */
 
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,15 +15,17 @@
 
 #ifdef USE_MPI
 #include "mpi_calls.h"
+#elif defined USE_NOTHING
+#include "bare_calls.h"
 #else
 #include "shmem_calls.h"
 #endif
 
 enum { KIB4 = 512, MIB = 131072, RING = 1024, BATCHES = 7 };
-static const double BATCH_SECONDS = 0.005;
+static const double BATCH_SECONDS = 0.005, TEST_SECONDS = 0.25;
 
-/* Each has MIB longs for every PE. Before each batch, source[i] is value(me, i) and dest is zero. */
-static long *source, *dest, *scratch;
+/* Each has `room` longs. Before each batch, source[i] is value(me, i) and dest is zero. */
+static long *source, *dest, *scratch, room;
 static int last;
 
 static long value(int pe, long index) { return pe * 1000003L + index + 1; }
@@ -98,6 +104,30 @@ TEST(put_block) {
     return me != last || holds(dest, 1, count, 0, 0);
 }
 
+TEST(get_block) {
+    TIMED(me == 0, get_into(dest, source, count, last), );
+    return me != 0 || holds(dest, 1, count, last, 0);
+}
+
+/* Neither buffer is aligned, they are misaligned to each other, and the length is odd. */
+TEST(put_odd) {
+    char *to = (char *)dest + 5, *from = (char *)source + 2;
+    size_t bytes = count * sizeof(long) - 7;
+    TIMED(me == 0, put_bytes(to, from, bytes, last); quiet(), );
+    for (long i = 0; me == last && i < count; i++) scratch[i] = value(0, i);
+    return me != last || (memcmp(to, (char *)scratch + 2, bytes) == 0 && to[-1] == 0 && to[bytes] == 0);
+}
+
+/* There and back, with a flag behind the data. Each PE sends on what it got, so every line moves between the cores. */
+TEST(message) {
+    long *flag = dest + count;
+    if (me == 0)
+        TIMED(1, put(dest, i ? dest : source, count, last); fence(); send_flag(flag, i + 1, last); await_flag(flag, i + 1), );
+    else
+        TIMED(me == last, await_flag(flag, i + 1); put(dest, dest, count, 0); fence(); send_flag(flag, i + 1, 0), );
+    return me != 0 || holds(dest, 1, count, 0, 0);
+}
+
 TEST(copy) {
     TIMED(me == 0, memcpy(dest, source, count * sizeof(long)); __asm__ volatile("" ::: "memory"), );
     return me != 0 || holds(dest, 1, count, 0, 0);
@@ -156,12 +186,14 @@ TEST(lock) {
 }
 #endif
 
-#define SIZES(name, run) {name " 8 B", run, 1}, {name " 4 KiB", run, KIB4}, {name " 1 MiB", run, MIB}
-static const struct test {
+struct test {
     const char *name;
     int (*run)(long reps, int count);
     int count;
-} tests[] = {
+};
+
+#define SIZES(name, run) {name " 8 B", run, 1}, {name " 4 KiB", run, KIB4}, {name " 1 MiB", run, MIB}
+static const struct test tests[] = {
     {"put 8 B + quiet", put_quiet, 1},
     {"get 8 B", get, 1},
     {"fetch-add", add, 1},
@@ -184,10 +216,25 @@ static const struct test {
 #endif
 };
 
+/* The sweep runs each of these at each size. */
+static const struct test families[] = {
+    {"put + quiet", put_block, 0}, {"odd put + quiet", put_odd, 0},  {"get", get_block, 0},
+    {"strided put", put_strided, 0}, {"message round trip", message, 0}, {"sum", reduce, 0},
+    {"fresh sum", reduce_fresh, 0}, {"broadcast + barrier", bcast, 0}, {"fcollect", gather, 0},
+    {"alltoall", transpose, 0},
+};
+static const int sizes[] = {1, 3, 9, 25, 45, 129, KIB4, 2100, 8192, 33333, MIB, 555555, 16 * MIB, 256 * MIB};
+
+/* How many longs of each buffer a test uses. */
+static long span(const struct test *test) {
+    int pieces = test->run == gather || test->run == transpose ? n_pes : test->run == put_strided ? 2 : 1;
+    return (long)test->count * pieces + 1;
+}
+
 /* Returns the time that PE 0 took, on every PE. */
 static double batch(const struct test *test, long reps) {
-    for (long i = 0; i < (long)test->count * n_pes; i++) source[i] = value(me, i);
-    memset(dest, 0, sizeof(long) * test->count * n_pes);
+    for (long i = 0; i < span(test); i++) source[i] = value(me, i);
+    memset(dest, 0, sizeof(long) * span(test));
     barrier();
     if (!test->run(reps, test->count)) {
         fprintf(stderr, "%s: wrong data on PE %d\n", test->name, me);
@@ -205,7 +252,7 @@ static void measure(const struct test *test) {
     batch(test, reps);
     while (batch(test, reps) < BATCH_SECONDS / 2) reps *= 2;
     double best = batch(test, reps);
-    for (int i = 1; i < BATCHES; i++) {
+    for (int i = 1; i < BATCHES && (i == 1 || i * best < TEST_SECONDS); i++) {
         double time = batch(test, reps);
         best = time < best ? time : best;
     }
@@ -220,6 +267,21 @@ static void print_resident_size(void) {
         if (sscanf(line, "VmHWM: %ld", &kib) == 1) printf("resident memory, MiB\t%.3g\n", kib / 1024.0);
 }
 
+static void measure_if_wanted(const struct test *test, char **words) {
+    int wanted = !*words;
+    for (; *words; words++) wanted |= strstr(test->name, *words) != NULL;
+    if (wanted && span(test) <= room) measure(test);
+}
+
+static void sweep(const struct test *family, char **words) {
+    for (size_t s = 0; s < sizeof sizes / sizeof *sizes; s++) {
+        int count = sizes[s], unit = count >= MIB ? 2 : count >= 128;
+        char name[64];
+        snprintf(name, sizeof name, "%s, %.3g %s", family->name, 8.0 * count / (1 << 10 * unit), (char *[]){"B", "KiB", "MiB"}[unit]);
+        measure_if_wanted(&(struct test){name, family->run, count}, words);
+    }
+}
+
 int main(int argc, char **argv) {
     start();
     last = n_pes - 1;
@@ -228,18 +290,19 @@ int main(int argc, char **argv) {
         stop();
         return 0;
     }
-    source = n_pes < 2 ? NULL : allocate((2L * n_pes + 1) * MIB, MIB);
+    int sweeps = argc > 1 && strcmp(argv[1], "sweep") == 0;
+    /* A sweep's largest sizes are left out where they would take too much memory. */
+    long largest = sweeps ? 512L * MIB / n_pes : MIB;
+    room = (sweeps ? largest : (long)n_pes * MIB) + KIB4;
+    source = n_pes < 2 ? NULL : allocate(3 * room, largest);
     if (!source) {
-        fputs("bench needs at least 2 PEs, and 2 MiB on each for every PE\n", stderr);
+        fputs("bench needs at least 2 PEs, and 3 MiB on each for every PE; a sweep needs 2 GiB in all\n", stderr);
         abort_job();
     }
-    dest = source + (long)n_pes * MIB;
-    scratch = dest + (long)n_pes * MIB;
-    for (size_t t = 0; t < sizeof tests / sizeof *tests; t++) {
-        int wanted = argc == 1;
-        for (int word = 1; word < argc; word++) wanted |= strstr(tests[t].name, argv[word]) != NULL;
-        if (wanted) measure(&tests[t]);
-    }
+    dest = source + room;
+    scratch = dest + room;
+    for (size_t t = 0; !sweeps && t < sizeof tests / sizeof *tests; t++) measure_if_wanted(&tests[t], argv + 1);
+    for (size_t f = 0; sweeps && f < sizeof families / sizeof *families; f++) sweep(&families[f], argv + 2);
     stop();
     return 0;
 }

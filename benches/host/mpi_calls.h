@@ -15,7 +15,7 @@ static void start(void) {
 
 static long *allocate(size_t count, size_t largest_reduction) {
     (void)largest_reduction;
-    MPI_Win_allocate(count * sizeof(long), sizeof(long), MPI_INFO_NULL, WORLD, &base, &window);
+    MPI_Win_allocate(count * sizeof(long), 1, MPI_INFO_NULL, WORLD, &base, &window);
     MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
     return base;
 }
@@ -30,8 +30,19 @@ static void stop(void) {
 
 static void abort_job(void) { MPI_Abort(WORLD, 1); }
 
+static inline MPI_Aint offset(void *address) { return (char *)address - (char *)base; }
+
 static inline void put(long *dest, long *source, int count, int pe) {
-    MPI_Put(source, count, MPI_LONG, pe, dest - base, count, MPI_LONG, window);
+    MPI_Put(source, count, MPI_LONG, pe, offset(dest), count, MPI_LONG, window);
+}
+
+static inline void put_bytes(char *dest, char *source, size_t bytes, int pe) {
+    MPI_Put(source, bytes, MPI_BYTE, pe, offset(dest), bytes, MPI_BYTE, window);
+}
+
+static inline void get_into(long *dest, long *source, int count, int pe) {
+    MPI_Get(dest, count, MPI_LONG, pe, offset(source), count, MPI_LONG, window);
+    MPI_Win_flush_local(pe, window);
 }
 
 /* An origin buffer must stay unchanged until a flush. */
@@ -42,14 +53,14 @@ static inline void put_one(long *dest, long value, int pe) {
 
 static inline long get_one(long *source, int pe) {
     long value;
-    MPI_Get(&value, 1, MPI_LONG, pe, source - base, 1, MPI_LONG, window);
+    MPI_Get(&value, 1, MPI_LONG, pe, offset(source), 1, MPI_LONG, window);
     MPI_Win_flush_local(pe, window);
     return value;
 }
 
 static inline long fetch_add(long *dest, long value, int pe) {
     long old;
-    MPI_Fetch_and_op(&value, &old, MPI_LONG, pe, dest - base, MPI_SUM, window);
+    MPI_Fetch_and_op(&value, &old, MPI_LONG, pe, offset(dest), MPI_SUM, window);
     MPI_Win_flush_local(pe, window);
     return old;
 }
@@ -61,9 +72,10 @@ static inline void put_to_even(long *dest, long *source, int count, int pe) {
         MPI_Type_vector(made_for = count, 1, 2, MPI_LONG, &even);
         MPI_Type_commit(&even);
     }
-    MPI_Put(source, count, MPI_LONG, pe, dest - base, 1, even, window);
+    MPI_Put(source, count, MPI_LONG, pe, offset(dest), 1, even, window);
 }
 
+static inline void fence(void) { MPI_Win_flush_all(window); }
 static inline void quiet(void) { MPI_Win_flush_all(window); }
 
 static inline void send_flag(long *flag, long value, int pe) {

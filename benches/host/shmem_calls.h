@@ -20,7 +20,7 @@ static void start(void) {
 }
 
 static long *allocate(size_t count, size_t largest_reduction) {
-    for (int i = 0; i < 2; i++) work[i] = shmem_malloc((largest_reduction + SHMEM_REDUCE_MIN_WRKDATA_SIZE) * sizeof(long));
+    for (int i = 0; i < 2; i++) work[i] = shmem_malloc((largest_reduction / 2 + 1 + SHMEM_REDUCE_MIN_WRKDATA_SIZE) * sizeof(long));
     return shmem_malloc(count * sizeof(long));
 }
 
@@ -31,7 +31,10 @@ static inline void put_one(long *dest, long value, int pe) { shmem_long_p(dest, 
 static inline long get_one(long *source, int pe) { return shmem_long_g(source, pe); }
 static inline long fetch_add(long *dest, long value, int pe) { return shmem_long_atomic_fetch_add(dest, value, pe); }
 static inline void put(long *dest, long *source, int count, int pe) { shmem_long_put(dest, source, count, pe); }
+static inline void put_bytes(char *dest, char *source, size_t bytes, int pe) { shmem_putmem(dest, source, bytes, pe); }
+static inline void get_into(long *dest, long *source, int count, int pe) { shmem_long_get(dest, source, count, pe); }
 static inline void put_to_even(long *dest, long *source, int count, int pe) { shmem_long_iput(dest, source, 2, 1, count, pe); }
+static inline void fence(void) { shmem_fence(); }
 static inline void quiet(void) { shmem_quiet(); }
 static inline void send_flag(long *flag, long value, int pe) { shmem_long_p(flag, value, pe); }
 static inline void await_flag(long *flag, long value) { shmem_long_wait_until(flag, SHMEM_CMP_EQ, value); }
