@@ -5,12 +5,13 @@ PROFILE ?= release
 NP      ?= 4
 CARGO   ?= cargo
 CARGOFLAGS ?=
+STRIP   ?= strip
 CARGO_TARGET_DIR ?= target
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # Programs inline the layout of the library's records, which may change with each minor version.
 SONAME  := liboxshmem.so.$(basename $(VERSION))
-OUTPUT  := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
+OUTPUT  := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)$(PROFILE:dev=debug)
 # A complete installation, which `make install` copies.
 TREE    := $(OUTPUT)/tree
 SOURCES := Makefile Cargo.toml Cargo.lock \
@@ -25,11 +26,15 @@ export CARGO_TARGET_DIR
 all: $(TREE).done
 
 run:
-	$(CARGO) build --profile $(PROFILE) --bin oxshmem --example jacobi
+	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --bin oxshmem --example jacobi
 	$(OUTPUT)/oxshmem run -np $(NP) $(OUTPUT)/examples/jacobi
 
 test:
 	$(CARGO) test --workspace
+	$(CARGO) test $(OPTIMIZED:%=--config profile.dev.package.oxshmem.%) --test guards
+
+# Instruction counts need this one crate optimized, which is much quicker than a release build.
+OPTIMIZED := opt-level=3 debug-assertions=false overflow-checks=false debug=false
 
 # Needs a GPU. On NVIDIA's, the host side is tested without MPS and then with it.
 test-gpu: all
@@ -62,12 +67,13 @@ compare-apps: all
 # The tree is a real target, so that `sudo make install` after `make` needs no cargo.
 $(TREE).done: $(SOURCES)
 	@mkdir -p $(OUTPUT)
-	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --message-format json-render-diagnostics >$(TREE).json
+	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --workspace --exclude oxshmem-simulated-gpu \
+	    --message-format json-render-diagnostics >$(TREE).json
 	rm -rf $(TREE) && mkdir -p $(TREE)/bin $(TREE)/lib/pkgconfig $(TREE)/lib/cmake/oxshmem
 	cp $(OUTPUT)/oxshmem $(TREE)/bin
 	for name in oshrun oshcc oshc++; do ln -s oxshmem $(TREE)/bin/$$name; done
 	cp $(OUTPUT)/liboxshmem_capi.a $(TREE)/lib/liboxshmem.a
-	$(if $(filter release,$(PROFILE)),strip --strip-debug -R .llvmbc -R .llvmcmd $(TREE)/lib/liboxshmem.a)
+	$(if $(filter release,$(PROFILE)),$(STRIP) --strip-debug -R .llvmbc -R .llvmcmd $(TREE)/lib/liboxshmem.a)
 	generated=$$(sed -n '/oxshmem-capi@/s/.*"out_dir":"\([^"]*\)".*/\1/p' $(TREE).json) && \
 	cp -R "$$generated/include" $(TREE) && \
 	$(CC) -shared -o $(TREE)/lib/$(SONAME) -Wl,-soname,$(SONAME),--gc-sections,-z,defs,-z,nodelete,-z,relro \

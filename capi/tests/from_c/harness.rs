@@ -13,7 +13,7 @@ pub const STATIC: &str = "-static-liboxshmem";
 /// The two ways to link the library.
 pub const LIBRARIES: [&[&str]; 2] = [&[], &[STATIC]];
 
-const CLANG: &[&str] = &["clang", "clang-19"];
+pub const CLANG: &[&str] = &["clang", "clang-19"];
 pub const CLANG_CXX: &[&str] = &["clang++", "clang++-19"];
 
 #[path = "../../../tests/common/routes.rs"]
@@ -39,7 +39,9 @@ pub fn repository() -> &'static Path {
 /// `make`, for the profile and the target directory that this test was built with.
 pub fn make() -> Command {
     let mut make = Command::new("make");
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    // In a cross build, the scratch directory is one level further down.
+    let depth = 1 + usize::from(std::env::var_os("CARGO_BUILD_TARGET").is_some());
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).ancestors().nth(depth).unwrap();
     make.current_dir(repository()).env_remove("MAKEFLAGS").env("CARGO", env!("CARGO"));
     make.env("CARGO_TARGET_DIR", target.strip_prefix(repository()).unwrap_or(target));
     make.arg(if cfg!(debug_assertions) { "PROFILE=dev" } else { "PROFILE=release" });

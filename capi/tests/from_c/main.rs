@@ -2,6 +2,8 @@
 
 mod examples;
 mod gpu;
+#[cfg(target_arch = "x86_64")]
+mod guards;
 mod harness;
 mod install;
 mod kernels;
