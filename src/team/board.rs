@@ -20,12 +20,19 @@ pub(crate) const PAYLOAD: usize = 352;
 /// One member's post in one step. All zeros is a slot that has not been used.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
-    pub(super) step: AtomicU32,
+    step: AtomicU32,
     /// A digest of the member's calls so far, which exposes a mismatch in a step that nobody had to read.
-    pub(super) history: AtomicU32,
-    pub(super) call: [AtomicU64; 2],
-    pub(super) note: AtomicU64,
-    pub(super) payload: UnsafeCell<[u8; PAYLOAD]>,
+    history: AtomicU32,
+    call: [AtomicU64; 2],
+    note: AtomicU64,
+    payload: UnsafeCell<[u8; PAYLOAD]>,
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        let (call, payload) = ([0.into(), 0.into()], UnsafeCell::new([0; PAYLOAD]));
+        Self { step: 0.into(), history: 0.into(), call, note: 0.into(), payload }
+    }
 }
 
 impl Slot {
@@ -44,6 +51,13 @@ impl Slot {
     #[inline]
     pub fn payload(&self) -> *const u8 {
         self.payload.with(|payload| payload.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn fill(&self, note: usize, payload: *const u8, len: usize) {
+        // SAFETY: the caller's payload, which fits; and the slot has no reader.
+        self.payload.with_mut(|into| unsafe { mem::copy(into.cast(), payload, len) });
+        self.note.store(note as u64, Relaxed);
     }
 
     #[inline]
@@ -79,6 +93,9 @@ pub(crate) struct Board<W> {
     /// What this member posted in the last step.
     call: [u64; 2],
     history: u32,
+    /// A private copy of its note and payload. Reading them back from the board would cost a trip between cores, since
+    /// some processors hand a line over to its reader.
+    own: Box<Slot>,
     pub waiter: W,
 }
 
@@ -89,7 +106,7 @@ impl<W: Waiter> Board<W> {
     /// # Safety
     /// `slots` points to `ROUNDS * pes.len()` fresh slots, which outlive the board and which only its members use.
     pub unsafe fn new(slots: *const Slot, pes: Box<[usize]>, me: usize, waiter: W) -> Self {
-        Self { slots, pes, me, step: 0, known: 0, call: [0; 2], history: 0, waiter }
+        Self { slots, pes, me, step: 0, known: 0, call: [0; 2], history: 0, own: Box::default(), waiter }
     }
 
     /// The members' world numbers, in the team's order.
@@ -122,13 +139,14 @@ impl<W: Waiter> Board<W> {
 
         let slot = self.slot(step, self.me);
         // SAFETY: the caller's; and the slot is this member's, and has no reader left.
-        slot.payload.with_mut(|into| unsafe { mem::copy(into.cast(), payload, len) });
+        unsafe { slot.fill(note, payload, len) };
         slot.history.store(self.history, Relaxed);
         slot.call[0].store(call[0], Relaxed);
         slot.call[1].store(call[1], Relaxed);
-        slot.note.store(note as u64, Relaxed);
         // Release: pairs with the Acquire in `Slot::reached`.
         slot.step.store(step, Release);
+        // SAFETY: the caller's; and `self` is not borrowed by a reader.
+        unsafe { self.own.fill(note, payload, len) };
         Ok(())
     }
 
@@ -149,6 +167,9 @@ impl<W: Waiter> Board<W> {
     /// Blocks until `member` has posted in this step, and returns its post.
     #[inline(always)]
     pub fn read(&self, member: usize) -> Result<&Slot> {
+        if member == self.me {
+            return Ok(&self.own);
+        }
         let slot = self.slot(self.step, member);
         if self.known != self.step {
             self.receive(member, slot, false)?;
@@ -160,7 +181,7 @@ impl<W: Waiter> Board<W> {
     #[inline(always)]
     pub fn wait_for_all(&mut self) -> Result<()> {
         // The loop is short enough for the processor to run ahead, so that the slots' cache misses overlap.
-        self.row(self.step).iter().enumerate().try_for_each(|(member, slot)| self.receive(member, slot, true))?;
+        self.others(self.step).try_for_each(|(member, slot)| self.receive(member, slot, true))?;
         self.known = self.step;
         Ok(())
     }
@@ -190,7 +211,7 @@ impl<W: Waiter> Board<W> {
     /// Blocks until every member has posted `step`.
     #[inline(never)]
     fn catch_up(&mut self, step: u32, call: [u64; 2]) -> Result<()> {
-        for (member, slot) in self.row(step).iter().enumerate() {
+        for (member, slot) in self.others(step) {
             if !slot.reached(step) {
                 self.wait_for(member, step, &call, true)?;
             }
@@ -220,6 +241,11 @@ impl<W: Waiter> Board<W> {
         let size = self.pes.len();
         // SAFETY: one of the rows that `new` was given.
         unsafe { std::slice::from_raw_parts(self.slots.add(step as usize % ROUNDS * size), size) }
+    }
+
+    #[inline]
+    fn others(&self, step: u32) -> impl Iterator<Item = (usize, &Slot)> {
+        self.row(step).iter().enumerate().filter(|&(member, _)| member != self.me)
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use board::{Board, PAYLOAD, ROUNDS, Slot, Waiter};
+use board::{Board, ROUNDS, Slot, Waiter};
 
 use super::{Call, Kind};
 use crate::error::Result;
@@ -35,14 +35,7 @@ fn model(member: fn(&mut Board<Yield>)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(2);
     model.check(move || {
-        let fresh = |_| Slot {
-            step: 0.into(),
-            history: 0.into(),
-            call: [0.into(), 0.into()],
-            note: 0.into(),
-            payload: sync::UnsafeCell::new([0; PAYLOAD]),
-        };
-        let slots: Rc<[Slot]> = (0..2 * ROUNDS).map(fresh).collect();
+        let slots: Rc<[Slot]> = (0..2 * ROUNDS).map(|_| Slot::default()).collect();
         // SAFETY: `slots` outlives both threads.
         let [mut first, mut second] = [0, 1].map(|me| unsafe { Board::new(slots.as_ptr(), [0, 1].into(), me, Yield) });
         let other = loom::thread::spawn(move || member(&mut second));

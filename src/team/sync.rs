@@ -9,6 +9,10 @@ pub const ROUNDS: usize = 8;
 pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
+    pub fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
     #[inline(always)]
     pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
         read(self.0.get())
