@@ -61,6 +61,22 @@ fn a_float_sum_has_the_same_bits_everywhere_in_place_or_not() {
 }
 
 #[test]
+fn a_long_broadcast_arrives_whole_whether_or_not_the_root_has_a_copy_to_make() {
+    on_every_route(&[2, 4], |shmem| {
+        let (len, root) = (300_007, shmem.n_pes() - 1);
+        let bytes = |pe: usize| Vec::from_iter((0..=len).map(|at| ((at + pe) % 251) as u8));
+        let [source, dest] = [len + 1; 2].map(|len| shmem.alloc::<u8>(len).unwrap());
+        for dest in [&dest, &source] {
+            dest.copy_from_slice(&bytes(9));
+            source.copy_from_slice(&bytes(shmem.my_pe()));
+            let beyond = dest[len].get();
+            shmem.world().broadcast(&dest[..len], &source[..len], root);
+            assert!(dest.to_vec() == [&bytes(root)[..len], &[beyond]].concat());
+        }
+    });
+}
+
+#[test]
 fn a_root_that_runs_far_ahead_loses_nothing() {
     on_every_route(&[3], |shmem| {
         let word = shmem.alloc::<usize>(1).unwrap();

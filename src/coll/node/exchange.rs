@@ -6,6 +6,11 @@ use crate::mem::{self, Strides};
 use crate::segment::Operand;
 use crate::team::{Call, Node};
 
+/// The bytes from which a broadcast's root takes a share of the copying; for fewer, waiting for it costs more than it saves.
+const ROOT_HELPS_FROM: usize = 64 << 10;
+/// The most members for which it does. With more, the gain is small and the root could be the last to finish.
+const ROOT_HELPS_UP_TO: usize = 4;
+
 impl Node {
     /// Copies `len` bytes from the `root` member's `source` to each other member's `dest`; and to its own, unless that is
     /// null.
@@ -17,19 +22,55 @@ impl Node {
         len: usize,
         root: usize,
     ) -> Result<()> {
-        // SAFETY: the caller's buffers, and the root's source, which it keeps until the second step.
+        let is_root = self.me() == root;
+        let dest = if dest.is_null() { source.cast_mut() } else { dest };
+        // SAFETY: the caller's buffers; the root's source, which it keeps until the second step; and the others'
+        // destinations, which they have offered.
         unsafe {
-            if self.me() == root {
-                self.offer(call, dest, source, len)?;
-                if !dest.is_null() && dest.cast_const() != source {
-                    mem::copy(dest, source, len);
-                }
-                if is_small(len) { Ok(()) } else { self.sync(call) }
-            } else {
-                self.arrive(call)?;
-                mem::copy(dest, self.source_of(root)?, len);
-                if is_small(len) { Ok(()) } else { self.arrive(call) }
+            match is_root {
+                true => self.offer(call, dest, source, len)?,
+                false if is_small(len) => self.arrive(call)?,
+                false => self.offer(call, dest, dest, len)?,
             }
+            if !is_small(len) {
+                return self.broadcast_in_place(call, dest, source, len, root);
+            }
+            if !is_root || dest.cast_const() != source {
+                mem::copy(dest, self.source_of(root)?, len);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn broadcast_in_place(
+        &mut self,
+        call: Call,
+        dest: *mut u8,
+        source: *const u8,
+        len: usize,
+        root: usize,
+    ) -> Result<()> {
+        let (me, size) = (self.me(), self.pes().len());
+        // A root with no copy of its own to make would be idle, so it writes the end of everyone's.
+        let root_is_free = self.is_in_place(root)?;
+        let pushed = if root_is_free && len >= ROOT_HELPS_FROM && size <= ROOT_HELPS_UP_TO { len / size } else { 0 };
+        let pulled = len - pushed;
+        // SAFETY: as in `broadcast`.
+        unsafe {
+            if me != root || !root_is_free {
+                mem::copy(dest, self.source_of(root)?, pulled);
+            } else if pushed > 0 {
+                for member in self.in_turn().skip(1) {
+                    mem::copy(self.dest_of(member)?.add(pulled), source.add(pulled), pushed);
+                }
+            }
+        }
+        self.arrive(call)?;
+        match me == root {
+            true => self.wait_for_all(),
+            false if pushed > 0 => self.read(root).map(drop),
+            false => Ok(()),
         }
     }
 

@@ -69,6 +69,12 @@ impl Node {
         self.mapped(member, Operand::dest(address as *mut u8, post.note()))
     }
 
+    /// Whether `member`, which offers a large source in this step, has it for its destination too.
+    pub(super) fn is_in_place(&self, member: usize) -> Result<bool> {
+        let Buffers { dest, source } = buffers(self.read(member)?);
+        Ok(dest == source)
+    }
+
     #[inline]
     pub(super) fn mapped(&self, member: usize, operand: Operand) -> Result<*mut u8> {
         let pe = self.pes()[member];
