@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 
+/// No more than any second-level cache holds.
+const LONG: usize = 256 << 10;
+
 /// Copies `len` bytes. The ranges may overlap.
 ///
 /// # Safety
@@ -20,7 +23,8 @@ pub unsafe fn copy(dest: *mut u8, source: *const u8, len: usize) {
         match len {
             8 => copy_one::<u64>(dest, source),
             9..=16 => copy_ends::<u64>(dest, source, len),
-            17.. => _ = hidden_memmove()(dest.cast(), source.cast(), len),
+            17..LONG => _ = hidden_memmove()(dest.cast(), source.cast(), len),
+            LONG.. => copy_long(dest, source, len),
             4 => copy_one::<u32>(dest, source),
             5..=7 => copy_ends::<u32>(dest, source, len),
             2..=3 => copy_ends::<u16>(dest, source, len),
@@ -50,6 +54,35 @@ unsafe fn copy_ends<T: Copy>(dest: *mut u8, source: *const u8, len: usize) {
         dest.cast::<Unaligned<T>>().write_volatile(values[0]);
         dest.add(last).cast::<Unaligned<T>>().write_volatile(values[1]);
     }
+}
+
+/// On AMD's processors, glibc gives up `rep movsb` for copies that outgrow the second-level cache. On Zen 5 the
+/// instruction is the faster at every such size, by up to 2.7 times where the lines are in another core, and it is no
+/// slower than stores that avoid the cache.
+#[inline(never)]
+unsafe fn copy_long(dest: *mut u8, source: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static IS_ZEN_5_OR_LATER: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            #[allow(unused_unsafe, reason = "it is safe only in recent compilers")]
+            // SAFETY: every x86-64 processor has the instruction and these leaves.
+            let [vendor, version] = [0, 1].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+            let family = (version.eax >> 8 & 0xf) + (version.eax >> 20 & 0xff);
+            vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x1a
+        });
+        if *IS_ZEN_5_OR_LATER && dest.addr().abs_diff(source.addr()) >= len {
+            // SAFETY: the caller's ranges, which are apart. Later stores are ordered after all of the instruction's.
+            return unsafe {
+                std::arch::asm!(
+                    "rep movsb",
+                    inout("rdi") dest => _, inout("rsi") source => _, inout("rcx") len => _,
+                    options(nostack, preserves_flags),
+                )
+            };
+        }
+    }
+    // SAFETY: the caller's.
+    unsafe { hidden_memmove()(dest.cast(), source.cast(), len) };
 }
 
 type Memmove = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
@@ -111,16 +144,20 @@ pub unsafe fn store<T: Pod>(dest: *mut T, value: T) {
 
 #[cfg(test)]
 mod tests {
+    use super::LONG;
+
     #[test]
-    fn every_small_length_and_overlap_is_copied_exactly() {
-        for (len, from, to) in (0..40).flat_map(|len| (0..10).map(move |to| (len, 5, to))) {
-            let mut bytes: Vec<u8> = (0..64).collect();
+    fn every_kind_of_length_and_overlap_is_copied_exactly() {
+        let small = (0..40).flat_map(|len| (0..10).map(move |to| (len, to)));
+        let long = [LONG - 1, LONG + 3].into_iter().flat_map(|len| [0, 9, len + 4, len + 5].map(|to| (len, to)));
+        for (len, to) in small.chain(long) {
+            let mut bytes = Vec::from_iter((0..2 * len + 20).map(|index| (index % 251) as u8));
             let mut expected = bytes.clone();
-            expected.copy_within(from..from + len, to);
+            expected.copy_within(5..5 + len, to);
             let base = bytes.as_mut_ptr();
             // SAFETY: both ranges lie within `bytes`.
-            unsafe { super::copy(base.add(to), base.add(from), len) };
-            assert_eq!(bytes, expected, "{len} bytes to {to}");
+            unsafe { super::copy(base.add(to), base.add(5), len) };
+            assert!(bytes == expected, "{len} bytes to {to}");
         }
     }
 }
