@@ -52,6 +52,7 @@ pub unsafe fn g<T: Pod>(at: Routine, ctx: CtxHandle, source: *const T, pe: c_int
 pub struct Blocks(pub isize, pub isize, pub usize, pub usize);
 
 impl Blocks {
+    #[inline(always)]
     pub fn strides<T>(self, at: Routine) -> Strides {
         at.check(Strides::of_elements(size_of::<T>(), self.0, self.1, self.2, self.3))
     }

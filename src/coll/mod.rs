@@ -178,7 +178,8 @@ impl Team {
         }
         let (dest_len, source_len, apart) = self.alltoall_extents(piece)?;
         let buffers = [Operand::dest(dest, dest_len), Operand::source(source, source_len)];
-        buffers.into_iter().try_for_each(|buffer| self.check(buffer))?;
+        self.check(buffers[0])?;
+        self.check(buffers[1])?;
         // With gaps on both sides, the blocks may interleave without touching.
         if let (Err(overlap), true) = (check_apart(buffers), apart) {
             static WARNED: Once = Once::new();
@@ -225,7 +226,7 @@ impl Team {
         unsafe { run!(self.enter()?, collect(call, dest, check_room, source, len)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_combining(
         &self,
         kind: Kind,
@@ -247,6 +248,11 @@ impl Team {
     /// Checks that one of this PE's buffers is empty, or symmetric host memory.
     #[inline(always)]
     fn check(&self, buffer: Operand) -> Result<()> {
+        if self.context().is_own(buffer.address, buffer.len) { Ok(()) } else { self.check_slowly(buffer) }
+    }
+
+    #[cold]
+    fn check_slowly(&self, buffer: Operand) -> Result<()> {
         let routes = self.routes();
         match (buffer.len > 0).then(|| routes.resolve(buffer, routes.me)).transpose()? {
             Some(Target::Far(..)) => Err(Error::Invalid(format!(

@@ -95,6 +95,12 @@ impl Context {
         unsafe { self.view.mapped(address as usize, len, pe) }.map(<*mut u8>::cast)
     }
 
+    /// Whether the fast path finds these bytes in this PE's host memory. If not, they may still be symmetric.
+    #[inline(always)]
+    pub(crate) fn is_own(&self, address: usize, len: usize) -> bool {
+        self.mapped(address as *const u8, len, self.me).is_some()
+    }
+
     /// How to reach `operand` on `pe`; `None` if it is empty.
     fn target(&self, operand: Operand, pe: usize) -> Result<Option<Target<'_>>> {
         let pe = self.world_pe(pe)?;

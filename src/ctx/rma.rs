@@ -95,7 +95,51 @@ impl Context {
     ///
     /// # Safety
     /// Every block of `source` is readable, and no Rust reference covers a block of `dest` on `pe`.
+    #[inline(always)]
     pub unsafe fn put_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        // SAFETY: the caller's, and the look-up has checked the span of `dest`.
+        unsafe {
+            let Some(dest) = self.mapped_blocks(dest, strides, [strides.dest, strides.source], pe) else {
+                return self.put_strided_slowly(dest, source, strides, pe);
+            };
+            strides.copy(dest, source);
+        }
+        Ok(())
+    }
+
+    /// Copies blocks from the symmetric `source` on `pe` to `dest`.
+    ///
+    /// # Safety
+    /// Every block of `dest` is writable.
+    #[inline(always)]
+    pub unsafe fn get_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+        // SAFETY: the caller's, and the look-up has checked the span of `source`.
+        unsafe {
+            let Some(source) = self.mapped_blocks(source, strides, [strides.source, strides.dest], pe) else {
+                return self.get_strided_slowly(dest, source, strides, pe);
+            };
+            strides.copy(dest, source);
+        }
+        complete_loads();
+        Ok(())
+    }
+
+    /// Where the first of the blocks at the symmetric `address` lies on `pe`, if all are mapped and neither stride
+    /// overflows.
+    #[inline(always)]
+    fn mapped_blocks(
+        &self,
+        address: *const u8,
+        strides: &Strides,
+        [remote, local]: [isize; 2],
+        pe: usize,
+    ) -> Option<*mut u8> {
+        let span = strides.checked_span(local).and(strides.checked_span(remote))?;
+        Some(self.mapped(address.wrapping_offset(span.start), span.len(), pe)?.wrapping_offset(-span.start))
+    }
+
+    #[cold]
+    unsafe fn put_strided_slowly(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
         let _span = trace::span(move || self.transfer("put_strided", Kind::Put, dest, strides.bytes(), pe));
         let span = strides.span(strides.dest)?;
         let Some(target) = self.target(Operand::dest(dest, 0).spanning(&span), pe)? else { return Ok(()) };
@@ -108,11 +152,8 @@ impl Context {
         }
     }
 
-    /// Copies blocks from the symmetric `source` on `pe` to `dest`.
-    ///
-    /// # Safety
-    /// Every block of `dest` is writable.
-    pub unsafe fn get_strided(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
+    #[cold]
+    unsafe fn get_strided_slowly(&self, dest: *mut u8, source: *const u8, strides: &Strides, pe: usize) -> Result<()> {
         let _span = trace::span(move || self.transfer("get_strided", Kind::Get, source, strides.bytes(), pe));
         let span = strides.span(strides.source)?;
         let Some(target) = self.target(Operand::source(source, 0).spanning(&span), pe)? else { return Ok(()) };

@@ -29,6 +29,7 @@ impl Strides {
     }
 
     /// Whether there is nothing to copy.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.block == 0 || self.count == 0
     }
@@ -39,17 +40,19 @@ impl Strides {
     }
 
     /// The bytes that blocks at `stride` span, relative to the start of the first block.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, stride: isize) -> Result<Range<isize>> {
+        self.checked_span(stride).ok_or_else(Error::overflow)
+    }
+
+    #[inline(always)]
+    pub(crate) fn checked_span(&self, stride: isize) -> Option<Range<isize>> {
         if self.is_empty() {
-            return Ok(0..0);
+            return Some(0..0);
         }
-        let span = || {
-            let last = isize::try_from(self.count - 1).ok()?.checked_mul(stride)?;
-            let span = last.min(0)..last.max(0).checked_add_unsigned(self.block)?;
-            span.end.checked_sub(span.start).map(|_| span)
-        };
-        span().ok_or_else(Error::overflow)
+        let last = isize::try_from(self.count - 1).ok()?.checked_mul(stride)?;
+        let span = last.min(0)..last.max(0).checked_add_unsigned(self.block)?;
+        span.end.checked_sub(span.start).map(|_| span)
     }
 
     /// Copies the blocks.
@@ -60,6 +63,7 @@ impl Strides {
         // SAFETY: the caller's. Each arm is the same loop, compiled for a length that needs no branch.
         unsafe {
             match self.block {
+                0 => {}
                 1 => self.copy_blocks(dest, source, 1),
                 2 => self.copy_blocks(dest, source, 2),
                 4 => self.copy_blocks(dest, source, 4),

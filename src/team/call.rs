@@ -95,6 +95,7 @@ impl Call {
 
     /// An alltoall of pieces of this shape. The source's shape takes the place of a root: members that disagreed on it
     /// would misread each other.
+    #[inline]
     pub fn alltoall(piece: &Strides) -> Self {
         let is_dense = piece.is_empty() || piece.source == piece.block as isize;
         let shape = if is_dense { 0 } else { super::digest((piece.source, piece.block)) as u32 & !Self::ON_GPU };

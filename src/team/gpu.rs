@@ -74,6 +74,7 @@ impl Team {
     }
 
     /// The lengths of an alltoall's `dest` and `source`, and whether they cannot interleave, and so must be apart.
+    #[inline(always)]
     pub(crate) fn alltoall_extents(&self, piece: &Strides) -> Result<(usize, usize, bool)> {
         if !piece.is_empty() && piece.dest.min(piece.source) < piece.block as isize {
             return Err(Error::Invalid("both strides must be at least 1".into()));

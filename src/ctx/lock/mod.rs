@@ -70,7 +70,9 @@ impl<'a> Lock<'a> {
     #[inline(always)]
     fn at(ctx: &'a Context, lock: *mut i64) -> Result<Self> {
         let operand = Operand::dest(lock.cast(), size_of::<i64>()).named("lock");
-        ctx.routes.resolve(operand, ctx.routes.me)?;
+        if !ctx.is_own(operand.address, operand.len) {
+            ctx.routes.resolve(operand, ctx.routes.me)?;
+        }
         operand.check_aligned(align_of::<i64>())?;
         // An array of locks is spread over the PEs. Segments start on pages, so an address's low bits are the same on all.
         let home = (lock as u32 % 4096 / 8 % ctx.members.size() as u32) as usize;
