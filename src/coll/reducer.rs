@@ -1,6 +1,7 @@
 //! The element-wise loops of reductions, compiled for each width of vector and chosen at run time.
 
 use bytemuck::Pod;
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
 use num_complex::Complex;
@@ -72,8 +73,16 @@ pub trait Reduction<T: Pod> {
     fn reducer() -> Reducer;
 }
 
-trait Combine<T> {
+trait Combine<T: Copy> {
     fn combine(a: T, b: T) -> T;
+
+    #[inline(always)]
+    fn combine_lines<const N: usize>(mut a: [T; N], b: [T; N]) -> [T; N] {
+        for lane in 0..N {
+            a[lane] = Self::combine(a[lane], b[lane]);
+        }
+        a
+    }
 }
 
 /// `N` elements are one cache line. Loading a whole line of each input before storing lets the compiler use vectors
@@ -88,11 +97,8 @@ unsafe fn fold_lines<T: Pod, O: Combine<T>, const N: usize>(
     for line in 0..lines {
         // SAFETY: within the caller's arrays.
         unsafe {
-            let (mut a, b) = (a.add(line).read_unaligned(), b.add(line).read_unaligned());
-            for lane in 0..N {
-                a[lane] = O::combine(a[lane], b[lane]);
-            }
-            dest.add(line).write_unaligned(a);
+            dest.add(line)
+                .write_unaligned(O::combine_lines(a.add(line).read_unaligned(), b.add(line).read_unaligned()));
             // No instruction. It keeps the compiler from vectorizing across lines, with gathers, in place of within them.
             std::arch::asm!("", options(nomem, nostack, preserves_flags));
         }
@@ -143,6 +149,20 @@ operations! {
     Prod
 }
 
+macro_rules! reduction {
+    ($class:ident $type:ty, $op:ident) => {
+        impl Reduction<$type> for $op {
+            #[inline]
+            fn reducer() -> Reducer {
+                const SIZE: usize = size_of::<$type>();
+                let fold = fold::<$type, $op, { crate::mem::CACHE_LINE / SIZE }>;
+                // SAFETY: `fold` is that loop.
+                unsafe { Reducer::custom(ReduceOp::$op, Class::$class, SIZE, fold) }
+            }
+        }
+    };
+}
+
 macro_rules! reductions {
     ($class:ident: $($type:ty),* => $operations:tt) => {
         $(reductions!(@one $class $type => $operations);)*
@@ -155,14 +175,30 @@ macro_rules! reductions {
             }
         }
 
-        impl Reduction<$type> for $op {
-            #[inline]
-fn reducer() -> Reducer { const SIZE: usize = size_of::<$type>();
-                let fold = fold::<$type, $op, { crate::mem::CACHE_LINE / SIZE }>;
-                // SAFETY: `fold` is that loop.
-                unsafe { Reducer::custom(ReduceOp::$op, Class::$class, SIZE, fold) }
+        reduction!($class $type, $op);
+    )*};
+}
+
+/// Processors have no arithmetic on 16-bit floats, but convert whole vectors of them to `f32` and back.
+macro_rules! halves {
+    ($class:ident $type:ty: $($op:ident),*) => {$(
+        impl Combine<$type> for $op {
+            #[inline(always)]
+            fn combine(a: $type, b: $type) -> $type {
+                <$type>::from_f32(Self::combine(a.to_f32(), b.to_f32()))
+            }
+
+            #[inline(always)]
+            fn combine_lines<const N: usize>(mut a: [$type; N], b: [$type; N]) -> [$type; N] {
+                let (mut wide_a, mut wide_b) = ([0.0; N], [0.0; N]);
+                a.convert_to_f32_slice(&mut wide_a);
+                b.convert_to_f32_slice(&mut wide_b);
+                a.convert_from_f32_slice(&Self::combine_lines(wide_a, wide_b));
+                a
             }
         }
+
+        reduction!($class $type, $op);
     )*};
 }
 
@@ -180,19 +216,14 @@ macro_rules! integers {
     };
 }
 
-macro_rules! reals {
-    ($class:ident: $($type:ty),*) => {
-        reductions!($class: $($type),* => {
-            Max(a, b) = if b > a { b } else { a },
-            Min(a, b) = if b < a { b } else { a },
-            Sum(a, b) = a + b,
-            Prod(a, b) = a * b,
-        });
-    };
-}
-
 integers!(Signed: i8, i16, i32, i64, isize);
 integers!(Unsigned: u8, u16, u32, u64, usize);
-reals!(Float: f16, f32, f64);
-reals!(BFloat: bf16);
+reductions!(Float: f32, f64 => {
+    Max(a, b) = if b > a { b } else { a },
+    Min(a, b) = if b < a { b } else { a },
+    Sum(a, b) = a + b,
+    Prod(a, b) = a * b,
+});
+halves!(Float f16: Max, Min, Sum, Prod);
+halves!(BFloat bf16: Max, Min, Sum, Prod);
 reductions!(Complex: Complex<f32>, Complex<f64> => { Sum(a, b) = a + b, Prod(a, b) = a * b, });
