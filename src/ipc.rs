@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use oxshmem_bootstrap::Bootstrap;
-use oxshmem_sys::mapping::{Mapping, page_size};
+use oxshmem_sys::mapping::{HUGE_PAGE, Mapping, page_size};
 
 use crate::error::{Error, Result};
 use crate::segment::{Reservation, SegmentId, Segments};
@@ -44,15 +44,21 @@ impl Ipc {
         })];
         let mut mappings = Vec::new();
         let mut import = |pe: usize, files: &[OwnedFd]| {
-            let mut map = |index: usize, len| {
+            let mut map = |index: usize, len, align| {
                 let file = files.get(index).ok_or(std::io::ErrorKind::NotFound)?;
-                let mapping = Mapping::shared(file.as_fd(), len, page_size())?;
+                let mapping = Mapping::shared(file.as_fd(), len, align)?;
                 let address = mapping.as_ptr() as usize;
                 mappings.push(mapping);
                 std::io::Result::Ok(address)
             };
-            let (heap, boards) = (map(0, reservation.heap)?, map(1, reservation.boards)?);
-            let statics = statics.as_ref().filter(|_| same_statics(pe)).map(|span| map(2, span.len())).transpose()?;
+            // A huge page is mapped as one only at an address that is aligned for it.
+            let heap = map(0, reservation.heap, HUGE_PAGE)?;
+            let boards = map(1, reservation.boards, page_size())?;
+            let statics = statics
+                .as_ref()
+                .filter(|_| same_statics(pe))
+                .map(|span| map(2, span.len(), page_size()))
+                .transpose()?;
             Ok(Neighbour { pe, heap, boards, statics })
         };
 

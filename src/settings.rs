@@ -11,6 +11,8 @@ use crate::trace::Categories;
 pub struct Settings {
     /// The heap must be able to grow to at least this many bytes.
     pub symmetric_size: usize,
+    /// How much of the heap may have huge pages, if not the default.
+    pub huge_pages: Option<usize>,
     /// Print the settings at start-up.
     pub info: bool,
     /// Print the version at start-up.
@@ -125,6 +127,15 @@ const TABLE: &[Setting] = &[
         values: "switch",
         help: "Leave a deadlocked job running, so that a debugger can be attached to it.",
         apply: |settings, text| switch(text).map(|on| settings.patience.keep_deadlocks = on),
+    },
+    Setting {
+        name: "OXSHMEM_HUGE_PAGES",
+        values: "switch or size",
+        help: "Blocks of 2 MiB or more get huge pages at once, within this much of the heap: by default, 1/8 of a PE's share of memory.",
+        apply: |settings, text| {
+            let switched = switch(text).map(|on| (!on && !text.is_empty()).then_some(0));
+            switched.or_else(|_| size(text).map(Some)).map(|limit| settings.huge_pages = limit)
+        },
     },
     Setting {
         name: "OXSHMEM_DISABLE_IPC",

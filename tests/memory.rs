@@ -61,6 +61,27 @@ fn reused_memory_is_zeroed_and_a_large_block_goes_back_to_the_system() {
 }
 
 #[test]
+fn large_blocks_get_their_pages_at_once_within_the_limit() {
+    for (limit, eager) in [("", [true, true]), ("On", [true, true]), ("12 MiB", [true, false]), ("off", [false, false])]
+    {
+        oxshmem::testing::Job::new(2).env("OXSHMEM_HUGE_PAGES", limit).run(|| {
+            let shmem = oxshmem::init().unwrap();
+            let neighbour = shmem.alloc::<u8>(100).unwrap();
+            neighbour[99].set(7);
+            let arrays = [8 << 20; 2].map(|len| shmem.alloc::<u8>(len).unwrap());
+            // Linux may have no huge page to give, but the first page of each is made in any case.
+            let exists = |array: &oxshmem::Array<u8>| {
+                let (page, mut state) = (array.as_ptr().addr().next_multiple_of(2 << 20) + (2 << 20), 0);
+                // SAFETY: asks about one page, which is in the array.
+                assert_eq!(unsafe { libc::mincore(page as *mut _, 1, &mut state) }, 0);
+                state & 1 == 1
+            };
+            assert_eq!((arrays.each_ref().map(exists), neighbour[99].get()), (eager, 7), "{limit:?}");
+        });
+    }
+}
+
+#[test]
 fn resizing_keeps_the_elements_and_zeroes_new_ones() {
     on_every_route(&[2], |shmem| {
         let (me, other, _) = ring(shmem);

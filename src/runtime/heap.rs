@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Once;
 
+use oxshmem_sys::mapping::HUGE_PAGE;
+
 use crate::error::{Error, Result};
 use crate::mem::Allocator;
 use crate::segment::SegmentId;
@@ -78,8 +80,8 @@ impl<B: Backing> Heap<B> {
         let call = Call::new(Kind::Allocate, B::SEGMENT as usize);
         let request = self.agree(world, call, request)?;
         let block = self.carve(world, request)?;
-        if request.zeroed {
-            // Nobody may write to the block before its owner has zeroed it.
+        if request.zeroed || request.size >= HUGE_PAGE {
+            // Nobody may write to the block before its owner has zeroed it, and a write could cost it its huge pages.
             world.sync_as(call)?;
         }
         Ok(self.address(block.start))

@@ -7,19 +7,24 @@ use std::sync::Arc;
 use oxshmem_sys::capacity::available_memory;
 
 use super::heap::Backing;
+use super::huge_pages::HugePages;
 use super::lifecycle::with_bootstrap;
 use crate::error::{Error, Result, message};
 use crate::mem;
 use crate::route::Routes;
 use crate::segment::{Reservation, SegmentId};
+use crate::settings::Settings;
 use crate::team::{Call, Kind, Team};
 
-/// The heap grows in steps of at least this. Its pages cost nothing until they are touched.
+/// The heap grows in steps of at least this. A step takes no memory by itself.
 const STEP: usize = 16 << 20;
 
 /// A freed block of at least this size goes back to the system, as `malloc`'s would. Smaller ones keep their pages, since
 /// faulting them in again costs far more than using them.
 const RELEASE_FROM: usize = 64 << 20;
+
+/// By default, a PE's huge pages are at most one part in so many of its share of the machine's memory.
+const HUGE_PART: usize = 8;
 
 pub(crate) struct HostMemory {
     routes: Arc<Routes>,
@@ -30,11 +35,29 @@ pub(crate) struct HostMemory {
     len: usize,
     /// Nothing from here on has been handed out, so it is still zero.
     fresh_from: usize,
+    huge: HugePages,
+    /// What the user has allowed for those, if not the default.
+    huge_limit: Option<usize>,
+    /// Whether a freed block has gone back to the system.
+    has_released: bool,
+    /// Whether as large a block has been allocated since. The program will probably do so again, so huge pages now stay.
+    is_cycling: bool,
 }
 
 impl HostMemory {
-    pub fn new(routes: Arc<Routes>, reservation: Reservation, pes_on_machine: usize, debug: bool) -> Self {
-        Self { routes, reservation, pes_on_machine, debug, len: 0, fresh_from: 0 }
+    pub fn new(routes: Arc<Routes>, reservation: Reservation, pes_on_machine: usize, settings: &Settings) -> Self {
+        Self {
+            routes,
+            reservation,
+            pes_on_machine,
+            debug: settings.debug,
+            len: 0,
+            fresh_from: 0,
+            huge: HugePages::new(0),
+            huge_limit: settings.huge_pages,
+            has_released: false,
+            is_cycling: false,
+        }
     }
 
     /// Linux would grant any size and kill a process later, so the refusal has to be made here.
@@ -54,7 +77,8 @@ impl HostMemory {
         self.routes.network.as_ref().is_some_and(|network| network.pins_memory)
     }
 
-    fn discard(&self, range: Range<usize>) -> Result<()> {
+    fn discard(&mut self, range: Range<usize>) -> Result<()> {
+        self.huge.forget(&range);
         self.routes.segments.heap.file.discard(range).map_err(Error::system("give memory back to the system"))
     }
 }
@@ -96,6 +120,11 @@ impl Backing for HostMemory {
         {
             return Ok(false);
         }
+        // A network that pins the heap has already given it pages, which cannot be exchanged.
+        if self.len == 0 && !self.is_pinned() {
+            let limit = self.huge_limit.unwrap_or(available / self.pes_on_machine / HUGE_PART);
+            self.huge = HugePages::new(limit.min(self.reservation.heap));
+        }
         self.len = len;
         self.routes.segments.extent(SegmentId::Heap).set(self.base(), len);
         self.routes.extend_heap(len);
@@ -115,6 +144,8 @@ impl Backing for HostMemory {
             // SAFETY: part of a block that nobody has been given yet.
             len => unsafe { self.routes.segments.heap.base().add(used.start).write_bytes(0, len) },
         }
+        self.is_cycling |= self.has_released && block.len() >= RELEASE_FROM;
+        self.huge.claim(&block).into_iter().for_each(|range| self.routes.segments.heap.mapping.collapse(range));
         Ok(())
     }
 
@@ -126,6 +157,10 @@ impl Backing for HostMemory {
     }
 
     fn release(&mut self, range: Range<usize>) -> Result<()> {
-        if range.len() >= RELEASE_FROM && !self.is_pinned() { self.discard(range) } else { Ok(()) }
+        if range.len() < RELEASE_FROM || self.is_pinned() || (self.is_cycling && self.huge.covers(&range)) {
+            return Ok(());
+        }
+        self.has_released = true;
+        self.discard(range)
     }
 }

@@ -6,6 +6,7 @@ mod gpu;
 mod gpu_memory;
 mod heap;
 mod host_memory;
+mod huge_pages;
 mod lifecycle;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -69,7 +70,7 @@ impl Runtime {
         let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
         let world = Team::root(&routes, &boards, Team::WORLD, Members::first(n_pes))?;
         let shared = Team::root(&routes, &boards, "shared", Members::from_list(&local_pes))?;
-        let heap = Heap::new(HostMemory::new(routes, reservation, pes_on_machine, settings.debug), reservation.heap);
+        let heap = Heap::new(HostMemory::new(routes, reservation, pes_on_machine, &settings), reservation.heap);
         if settings.debug {
             let (mapped, capacity) = (local_pes.len(), reservation.heap);
             let summary = format!(

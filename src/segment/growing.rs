@@ -58,7 +58,7 @@ impl Reservation {
 /// One PE's growing file, as its owner sees it.
 pub struct GrowingFile {
     pub file: SharedFile,
-    mapping: Mapping,
+    pub mapping: Mapping,
     len: Mutex<usize>,
 }
 

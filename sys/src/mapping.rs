@@ -15,6 +15,9 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
 pub(crate) const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
+/// The size of a huge page where a page has 4 KiB. Elsewhere it is a multiple of this.
+pub const HUGE_PAGE: usize = 2 << 20;
+
 /// The size of a page.
 pub fn page_size() -> usize {
     // SAFETY: reads a value that the kernel gave the process at start.
@@ -106,6 +109,20 @@ impl Mapping {
     /// Puts the first `len` bytes into core dumps.
     pub fn include_in_dumps(&self, len: usize) {
         self.advise(len, MmapAdvise::MADV_DODUMP);
+    }
+
+    /// Backs `range` of a shared file, which is whole huge pages within its length, with such pages now, whatever the
+    /// machine's settings for them are. The contents stay. Linux before 6.1 refuses, as does one with none to spare, and
+    /// the range then has ordinary pages.
+    pub fn collapse(&self, range: Range<usize>) {
+        const MADV_COLLAPSE: libc::c_int = 25;
+        assert!(range.end <= self.len);
+        // SAFETY: the range is ours and exists, and neither reading nor this advice changes it.
+        unsafe {
+            // The kernel passes over a huge page's worth of which no page exists yet.
+            range.clone().step_by(HUGE_PAGE).for_each(|offset| _ = self.start.add(offset).read_volatile());
+            libc::madvise(self.as_ptr().add(range.start).cast(), range.len(), MADV_COLLAPSE);
+        }
     }
 
     fn advise(&self, len: usize, advice: MmapAdvise) {
