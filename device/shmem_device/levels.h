@@ -29,6 +29,12 @@ struct Node {
     OXSHMEM_DEVICE bool has(int pe) const { return pe >= first && pe < end; }
 };
 
+// A team's flags stay in order only if they all take the same rings, and `shmemx_team_world` keeps those of any context.
+OXSHMEM_DEVICE remote::Caller team_caller(const Collective &team) {
+    const remote::Network *own = team.ctx.network;
+    return {address(team.work) == address(team.ctx.world_work) ? *own->world : *own, team.routine};
+}
+
 // A Collective, for functions that are not inlined. PEs have their numbers in the team.
 struct Span : remote::Caller {
     const oxshmem_device_peer *peers;
@@ -36,8 +42,8 @@ struct Span : remote::Caller {
     int my_pe, n_pes, start, stride;
 
     OXSHMEM_DEVICE Span(const Collective &team)
-        : Caller(caller(team)), peers(team.ctx.peers), work(team.work), my_pe(team.ctx.my_pe), n_pes(team.ctx.n_pes),
-          start(team.ctx.start), stride(team.ctx.stride) {}
+        : Caller(team_caller(team)), peers(team.ctx.peers), work(team.work), my_pe(team.ctx.my_pe),
+          n_pes(team.ctx.n_pes), start(team.ctx.start), stride(team.ctx.stride) {}
 
     OXSHMEM_DEVICE remote::Link link(int pe) const { return {*this, start + pe * stride}; }
     OXSHMEM_DEVICE const oxshmem_device_peer &peer(int pe) const { return peers[start + pe * stride]; }

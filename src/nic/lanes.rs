@@ -1,4 +1,4 @@
-//! A PE's queue pairs, one for each PE, with their parts mapped for kernels.
+//! A PE's queue pairs, one for each context and PE, with their parts mapped for kernels.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
@@ -21,6 +21,7 @@ const LANDING_BYTES: u32 = 256;
 
 pub(super) struct Lanes {
     name: String,
+    n_pes: usize,
     direct: Direct,
     domain: Arc<Domain>,
     // These are freed in this order, each before the memory that it refers to.
@@ -30,16 +31,17 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
-    /// Makes `n_pes` queue pairs, and their records, which lack only their claims.
+    /// Makes `n_pes` queue pairs for each context in turn, and their records, which lack only their claims.
     pub fn open(
         Choice { device, port, gid }: Choice,
         context: Context,
         node: Option<usize>,
+        contexts: usize,
         n_pes: usize,
     ) -> Result<(Self, Vec<Queue>), Box<dyn std::error::Error>> {
         let (direct, domain) = (Direct::new(context)?, Domain::open(&device, port, gid)?);
         let lane = |_| QueuePair::with_ring(&domain, REQUESTS, MAX_INLINE_BYTES as u32);
-        let lanes = (0..n_pes).map(lane).collect::<io::Result<Vec<_>>>()?;
+        let lanes = (0..contexts * n_pes).map(lane).collect::<io::Result<Vec<_>>>()?;
         let depth = lanes[0].1.depth as usize;
         if !(MIN_DEPTH..=MAX_DEPTH).contains(&depth) {
             return Err(format!("libmlx5 made a ring of {depth} slots, not of {MIN_DEPTH} to {MAX_DEPTH}").into());
@@ -47,14 +49,15 @@ impl Lanes {
 
         // Replies land in host memory, as completions do, so that a kernel that sees the one has the other.
         let each = (depth + 1) * LANDING_BYTES as usize;
-        let landing = Pinned::new(context, n_pes * each, node)?;
+        let len = lanes.len() * each;
+        let landing = Pinned::new(context, len, node)?;
         // SAFETY: the memory is kept beside the region, and only kernels read it.
-        let region = unsafe { domain.register(landing.as_ptr(), n_pes * each, landing.on_device() as u64, false) }?;
+        let region = unsafe { domain.register(landing.as_ptr(), len, landing.on_device() as u64, false) }?;
         let mut mappings = Mappings::default();
-        let queue = |(pe, (pair, ring)): (usize, &(QueuePair, Ring))| {
+        let queue = |(index, (pair, ring)): (usize, &(QueuePair, Ring))| {
             Ok(Queue {
                 number: pair.number(),
-                landing: (landing.on_device() + pe * each) as u64,
+                landing: (landing.on_device() + index * each) as u64,
                 landing_key: region.lkey,
                 landing_bytes: LANDING_BYTES,
                 // SAFETY: the mappings are dropped before the queue pairs, here and in `Self`.
@@ -62,11 +65,15 @@ impl Lanes {
             })
         };
         let queues = lanes.iter().enumerate().map(queue).collect::<Result<_, String>>()?;
-        Ok((Self { name: device, direct, domain, _mappings: mappings, lanes, _landing: (region, landing) }, queues))
+        Ok((
+            Self { name: device, n_pes, direct, domain, _mappings: mappings, lanes, _landing: (region, landing) },
+            queues,
+        ))
     }
 
-    pub fn pairs(&self) -> impl Iterator<Item = &QueuePair> + Clone {
-        self.lanes.iter().map(|(pair, _)| pair)
+    /// Each context's queue pairs, by PE.
+    pub fn contexts(&self) -> impl Iterator<Item = impl Iterator<Item = &QueuePair> + Clone> {
+        self.lanes.chunks(self.n_pes).map(|lanes| lanes.iter().map(|(pair, _)| pair))
     }
 
     pub fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
@@ -84,7 +91,7 @@ impl Lanes {
 
     /// Fails if a request has.
     pub fn check(&self) -> Result<()> {
-        let failure = self.progress().enumerate().find_map(|(pe, lane)| Some((pe, lane.failure()?)));
+        let failure = self.progress().enumerate().find_map(|(at, lane)| Some((at % self.n_pes, lane.failure()?)));
         failure.map_or(Ok(()), |(pe, syndrome)| {
             Err(Error::Invalid(format!(
                 "a kernel's request to PE {pe} through {} failed: {}",

@@ -1,4 +1,5 @@
-//! An mlx5 NIC as the consumer of kernels' send rings: one queue pair to each PE, which the host only sets up.
+//! An mlx5 NIC as the consumer of kernels' send rings: for each context, a queue pair to each PE, which the host only
+//! sets up.
 //!
 //! There is one to this PE and to its node's other PEs too, so that a word's NIC applies every atomic on it.
 
@@ -32,6 +33,12 @@ use crate::wait::Backoff;
 /// How often the host looks for failures. A kernel that waits for a peer's signal would never see them.
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 
+/// How many contexts have queue pairs of their own. All are connected at the start, and each takes 170 KiB of pinned
+/// memory, so a larger job has fewer; but the default context never shares.
+fn contexts(n_pes: usize) -> usize {
+    (256 / n_pes).clamp(2, 8)
+}
+
 pub(crate) struct Nic {
     table: Table,
     /// The heap's chunks, in order.
@@ -51,10 +58,10 @@ impl Nic {
         node: Option<usize>,
         most_chunks: usize,
     ) -> Result<Self> {
-        let name = choice.to_string();
+        let (name, n_pes) = (choice.to_string(), job.size());
         let open = || -> Result<_, Box<dyn std::error::Error>> {
-            let (lanes, queues) = Lanes::open(choice, gpu.context(), node, job.size())?;
-            let (table, lanes) = (Table::new(gpu, queues, most_chunks)?, Arc::new(lanes));
+            let (lanes, queues) = Lanes::open(choice, gpu.context(), node, contexts(n_pes), n_pes)?;
+            let (table, lanes) = (Table::new(gpu, queues, n_pes, most_chunks)?, Arc::new(lanes));
             let (watched, (running, stopped)) = (lanes.clone(), mpsc::channel());
             let watch = move || {
                 while stopped.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
@@ -70,15 +77,14 @@ impl Nic {
         let nic = open();
         gather(job, nic.as_ref().map(drop).map_err(|error| format!("{name}: {error}")))?;
         let nic = nic.expect("no PE has failed");
-        connect(job, nic.lanes.pairs())?;
+        nic.lanes.contexts().try_for_each(|pairs| connect(job, pairs))?;
         Ok(nic)
     }
 }
 
 impl Consumer for Nic {
-    /// Contexts share the one, since each would cost a queue pair for every PE.
     fn networks(&self) -> (usize, usize) {
-        (self.table.network(), 1)
+        self.table.networks()
     }
 
     fn extend(&self, gpu: &Gpu, job: &mut Bootstrap, part: Range<usize>, exported: BorrowedFd) -> Result<bool> {

@@ -10,7 +10,8 @@ use crate::stream::Gpu;
 const BIG_ENDIAN_REPLIES: u32 = 2;
 
 pub(super) struct Table {
-    network: Buffer,
+    networks: Buffer,
+    contexts: usize,
     /// There is room from the start for every chunk and its keys, because running kernels hold these addresses.
     chunks: Buffer,
     keys: Buffer,
@@ -19,33 +20,34 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// A table of `queues`, one for each PE, and of no chunks yet.
-    pub fn new(gpu: &Gpu, mut queues: Vec<Queue>, most_chunks: usize) -> Result<Self> {
-        let (n_pes, depth) = (queues.len(), queues[0].depth as usize);
-        let claims = gpu.upload(&vec![0u32; n_pes * depth])?;
-        for (pe, queue) in queues.iter_mut().enumerate() {
-            queue.claims = (claims.address() + pe * depth * size_of::<u32>()) as u64;
+    /// A table of `queues`, `n_pes` for each context, and of no chunks yet.
+    pub fn new(gpu: &Gpu, mut queues: Vec<Queue>, n_pes: usize, most_chunks: usize) -> Result<Self> {
+        let (contexts, depth) = (queues.len() / n_pes, queues[0].depth as usize);
+        let claims = gpu.upload(&vec![0u32; queues.len() * depth])?;
+        for (index, queue) in queues.iter_mut().enumerate() {
+            queue.claims = (claims.address() + index * depth * size_of::<u32>()) as u64;
         }
         // An empty entry ends the chunks.
         let (queues, chunks) = (gpu.upload(&queues)?, gpu.upload(&vec![Chunk::default(); most_chunks + 1])?);
         let keys = Buffer::new(gpu.context(), most_chunks * n_pes * size_of::<u32>())?;
-        let network = Buffer::new(gpu.context(), size_of::<Network>())?;
-        let record = Network {
-            queues: queues.address() as u64,
+        let networks = Buffer::new(gpu.context(), contexts * size_of::<Network>())?;
+        let record = |context: usize| Network {
+            queues: (queues.address() + context * n_pes * size_of::<Queue>()) as u64,
             chunks: chunks.address() as u64,
-            world: network.address() as u64,
+            world: networks.address() as u64,
             n_queues: n_pes as u32,
             global_key: 0,
             inline_bytes: MAX_INLINE_BYTES as u32,
             big_endian_replies: BIG_ENDIAN_REPLIES,
             ..gpu.network_template()
         };
-        gpu.write_records(network.address(), &[record])?;
-        Ok(Self { network, chunks, keys, most_chunks, _records: [queues, claims] })
+        gpu.write_records(networks.address(), &Vec::from_iter((0..contexts).map(record)))?;
+        Ok(Self { networks, contexts, chunks, keys, most_chunks, _records: [queues, claims] })
     }
 
-    pub fn network(&self) -> usize {
-        self.network.address()
+    /// The address of the contexts' records, and their number.
+    pub fn networks(&self) -> (usize, usize) {
+        (self.networks.address(), self.contexts)
     }
 
     /// Describes the chunk with that `index`, given each PE's key for it.

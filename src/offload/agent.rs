@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned, Shape, Stream};
 
 use super::batch::{Layout, MAX_HEAD, Op, READ, WRITE};
-use super::post::Room;
+use super::post::{GRAIN, Room};
 use crate::error::{Error, Result};
 
 const THREADS: u32 = 256;
@@ -98,7 +98,7 @@ impl Agent {
         }
         // The number tells it from the last order, which may have had the same room. Relaxed: that one has been seen.
         let number = (self.desk().done.load(Ordering::Relaxed) as u16).wrapping_add(1);
-        let fields = [number, room.grains.start as u16, layout.count as u16, layout.head as u16];
+        let fields = [number, (room.block.start / GRAIN) as u16, layout.count as u16, layout.head as u16];
         let order = fields.iter().rfold(0, |order, &field| order << 16 | u64::from(field));
         // Release: pairs with the kernel's acquire, and publishes the batch.
         self.desk().order.store(order, Ordering::Release);

@@ -17,7 +17,7 @@ mod ring;
 mod target;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
@@ -26,7 +26,7 @@ use origin::Origin;
 use oxshmem_device::{Chunk, Network, Queue};
 use oxshmem_sys::gpu::{self, Context, Function};
 use post::{Arena, Message, Post, Subject};
-use request::key;
+use request::{Request, key};
 use ring::{Reader, Ring};
 use target::Target;
 
@@ -93,23 +93,32 @@ pub(crate) struct Offload {
 
 struct Shared {
     rings: Box<[Ring]>,
+    /// How many of them kernels have been given. Relaxed throughout: whoever must complete a kernel's requests has
+    /// synchronized with its launch, and the thread looks again.
+    in_use: AtomicUsize,
     /// Relaxed throughout: the join orders the rest.
     stopping: AtomicBool,
+}
+
+impl Shared {
+    fn rings_in_use(&self) -> &[Ring] {
+        &self.rings[..self.in_use.load(Ordering::Relaxed)]
+    }
 }
 
 impl Offload {
     /// The heap's only chunk: a PE's key is its number, and the bounds are checked here.
     pub const CHUNK: Chunk = Chunk { end: u64::MAX, rkeys: 0, lkey: key::HEAP, unused: 0 };
 
-    /// Starts to consume `count` rings of `depth` slots.
-    pub fn start(setup: Setup, count: usize, depth: usize) -> Result<Self> {
+    /// Starts to consume rings of these `depths`, of which only the first is in use so far.
+    pub fn start(setup: Setup, depths: &[usize]) -> Result<Self> {
         let Setup { context, node, kernel, .. } = setup;
-        let rings = (0..count).map(|_| Ring::new(context, node, depth)).collect::<gpu::Result<_>>()?;
-        let shared = Arc::new(Shared { rings, stopping: false.into() });
+        let rings = Ring::of_depths(context, node, depths)?;
+        let shared = Arc::new(Shared { rings, in_use: 1.into(), stopping: false.into() });
         let (copies, heap) = (context.for_copies()?, (setup.heap)().start);
-        let arena = Arena::new(copies, node)?;
+        let arena = Arena::new(copies, node, target::ARENA)?;
         let agent = Agent::new((context, copies), node, heap, arena.on_device(), kernel)?;
-        let roles = (Origin::new(copies, node, setup.me, heap)?, Target::new(agent, arena));
+        let roles = (Origin::new(copies, node, setup.me, heap, depths.len())?, Target::new(agent, arena));
         let served = shared.clone();
         let thread = oxshmem_sys::service::spawn("gpu", move || {
             let mut roles = roles;
@@ -126,6 +135,11 @@ impl Offload {
         self.shared.rings[index].queue(claims)
     }
 
+    /// Says that kernels are about to be given ring number `index`.
+    pub fn open(&self, index: usize) {
+        self.shared.in_use.fetch_max(index + 1, Ordering::Relaxed);
+    }
+
     /// Adds what depends on the consumer to the record of a context with one ring. With `pinned`, all global memory
     /// that its kernels name outside the heap must be the host's.
     ///
@@ -136,7 +150,7 @@ impl Offload {
 
     /// Waits for all the requests that kernels have made so far.
     pub fn quiet(&self) {
-        for caught_up in self.shared.rings.iter().map(Ring::caught_up) {
+        for caught_up in self.shared.rings_in_use().iter().map(Ring::caught_up) {
             let mut backoff = Backoff::default();
             while !caught_up() {
                 if let Some(nap) = backoff.snooze() {
@@ -167,10 +181,12 @@ fn serve(setup: &Setup, shared: &Shared, (origin, target): &mut (Origin, Target)
     let mut readers: Vec<_> = shared.rings.iter().map(Reader::new).collect();
     let (mut seen, mut letters, mut backoff) = (0, Vec::new(), Backoff::default());
     loop {
-        let mut moved = false;
-        for reader in readers.iter_mut().take(if origin.has_room() { usize::MAX } else { 0 }) {
-            let limits = || (setup.n_pes, (setup.heap)());
-            moved |= reader.read(SLOTS_A_TURN, limits, |request| origin.take(request)).map_err(Fault::Request)?;
+        let (readers, mut moved) = (&mut readers[..shared.rings_in_use().len()], false);
+        for (ring, reader) in readers.iter_mut().enumerate() {
+            if origin.has_room(ring) {
+                let (limits, take) = (|| (setup.n_pes, (setup.heap)()), |request: Request| origin.take(ring, request));
+                moved |= reader.read(SLOTS_A_TURN, limits, take).map_err(Fault::Request)?;
+            }
         }
         post.take_letters(&mut seen, &mut letters);
         for letter in letters.drain(..) {
@@ -182,7 +198,7 @@ fn serve(setup: &Setup, shared: &Shared, (origin, target): &mut (Origin, Target)
             moved = true;
         }
         moved |= target.advance(&post)? | origin.advance(&post)?;
-        readers.iter_mut().for_each(|reader| reader.complete(origin.complete()));
+        readers.iter_mut().enumerate().for_each(|(ring, reader)| reader.complete(origin.complete(ring)));
 
         let idle = origin.is_idle() && target.is_idle();
         match if moved { None } else { backoff.snooze() } {

@@ -1,15 +1,17 @@
 //! A batch's life at its origin: it gathers requests, gets its bulk from the GPU, is sent, and has its reply delivered.
+//!
+//! A batch holds the requests of one ring, and rings take turns for room. So no ring waits for another's backlog.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use oxshmem_sys::gpu::{self, Context, Event, OwnedStream};
 
 use super::batch::Batch;
-use super::post::{Arena, Heading, Message, Post, Room, Subject};
+use super::post::{Arena, Heading, Message, Post, Room, SHARE, Subject};
 use super::request::{Access, Action, Local, Request};
 use super::{Fault, Map};
 
-/// While a PE has this many batches to answer, the next one for it waits until it is full. So a lone request leaves at
+/// While a path has this many batches unanswered, its next one waits until it is full. So a lone request leaves at
 /// once, and batches grow with the load.
 const EAGER: usize = 3;
 
@@ -17,6 +19,16 @@ const EAGER: usize = 3;
 /// use its processors, and so wait for a time slice.
 const SHORT: usize = 64 << 10;
 const SHORT_PIECE: usize = 4 << 10;
+
+/// A ring whose target has stopped answering leaves the others room for long transfers.
+const ARENA: usize = SHARE + SHARE / 2;
+
+/// The way from one ring to one PE.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Path {
+    ring: usize,
+    pe: usize,
+}
 
 pub(super) struct Origin {
     me: usize,
@@ -30,13 +42,14 @@ pub(super) struct Origin {
     spare_batches: Vec<Batch>,
     /// The number of batches begun, and so the next one's serial number.
     begun: u64,
-    incomplete: BTreeSet<u64>,
-    peers: Map<usize, Peer>,
-    /// The batches that take requests, each with its PE and serial number.
-    open: Vec<(usize, u64, Batch)>,
-    /// Those that wait for room.
-    closed: VecDeque<(usize, u64, Batch)>,
-    /// Those that have room, by serial number.
+    /// By ring.
+    backlogs: Vec<Backlog>,
+    paths: Map<Path, Traffic>,
+    /// The batches that take requests, each with its serial number.
+    open: Vec<(Path, u64, Batch)>,
+    /// The rings that have closed batches, in the order in which they are offered room.
+    line: VecDeque<usize>,
+    /// The batches that have room, by serial number.
     flights: BTreeMap<u64, Flight>,
     /// The flights whose copies are queued on the stream, in its order.
     copying: VecDeque<(u64, Event)>,
@@ -44,8 +57,18 @@ pub(super) struct Origin {
     forwarded: Vec<(u64, u64)>,
 }
 
+/// The batches of one ring that are not complete.
 #[derive(Default)]
-struct Peer {
+struct Backlog {
+    incomplete: BTreeSet<u64>,
+    /// Those that wait for room.
+    closed: VecDeque<(Path, u64, Batch)>,
+    /// The bytes of room that the others have.
+    held: usize,
+}
+
+#[derive(Default)]
+struct Traffic {
     /// Where in `open` its batch is.
     open: Option<usize>,
     turns: u64,
@@ -54,7 +77,7 @@ struct Peer {
 }
 
 struct Flight {
-    pe: usize,
+    path: Path,
     batch: Batch,
     heading: Heading,
     room: Room,
@@ -78,45 +101,46 @@ enum Stage {
 }
 
 impl Origin {
-    pub fn new(context: Context, node: Option<usize>, me: usize, heap: usize) -> gpu::Result<Self> {
-        let (spare_events, spare_batches, incomplete, peers, open, closed, flights, copying, forwarded) =
-            Default::default();
-        let (stream, arena) = (OwnedStream::urgent(context)?, Arena::new(context, node)?);
+    pub fn new(context: Context, node: Option<usize>, me: usize, heap: usize, rings: usize) -> gpu::Result<Self> {
+        let (spare_events, spare_batches, paths, open, line, flights, copying, forwarded) = Default::default();
+        let (stream, arena) = (OwnedStream::urgent(context)?, Arena::new(context, node, ARENA)?);
+        let backlogs = std::iter::repeat_with(Backlog::default).take(rings).collect();
         #[rustfmt::skip]
         return Ok(Self {
-            me, heap, context, stream, spare_events, arena, spare_batches, begun: 0, incomplete, peers, open, closed,
+            me, heap, context, stream, spare_events, arena, spare_batches, begun: 0, backlogs, paths, open, line,
             flights, copying, forwarded,
         });
     }
 
-    /// Whether it has room for more requests.
-    pub fn has_room(&self) -> bool {
-        self.closed.is_empty()
+    /// Whether it has room for more of `ring`'s requests.
+    pub fn has_room(&self, ring: usize) -> bool {
+        self.backlogs[ring].closed.is_empty()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.incomplete.is_empty()
+        self.open.is_empty() && self.line.is_empty() && self.flights.is_empty()
     }
 
-    /// All batches with lower serial numbers than this are complete.
-    pub fn complete(&self) -> u64 {
-        self.incomplete.first().copied().unwrap_or(self.begun)
+    /// All of `ring`'s batches with lower serial numbers than this are complete.
+    pub fn complete(&self, ring: usize) -> u64 {
+        self.backlogs[ring].incomplete.first().copied().unwrap_or(self.begun)
     }
 
-    /// Adds a request to the batches, and returns how many have been begun.
+    /// Adds a request of `ring` to the batches, and returns how many have been begun.
     #[inline]
-    pub fn take(&mut self, request: Request) -> u64 {
+    pub fn take(&mut self, ring: usize, request: Request) -> u64 {
         let mut rest = match request {
             Request::Access(access) => Some(access),
             Request::Fence => {
-                self.open.iter_mut().for_each(|(.., batch)| batch.fence());
+                self.open.iter_mut().filter(|(path, ..)| path.ring == ring).for_each(|(.., batch)| batch.fence());
                 None
             }
         };
         while let Some(access) = rest {
-            let index = *self.peers.entry(access.pe).or_default().open.get_or_insert_with(|| {
-                self.open.push((access.pe, self.begun, self.spare_batches.pop().unwrap_or_default()));
-                self.incomplete.insert(self.begun);
+            let path = Path { ring, pe: access.pe };
+            let index = *self.paths.entry(path).or_default().open.get_or_insert_with(|| {
+                self.open.push((path, self.begun, self.spare_batches.pop().unwrap_or_default()));
+                self.backlogs[ring].incomplete.insert(self.begun);
                 self.begun += 1;
                 self.open.len() - 1
             });
@@ -126,23 +150,26 @@ impl Origin {
     }
 
     fn close(&mut self, index: usize) {
-        let closed @ (pe, ..) = self.open.swap_remove(index);
-        self.closed.push_back(closed);
-        self.peer(pe).unanswered += 1;
-        self.peer(pe).open = None;
+        let closed @ (path, ..) = self.open.swap_remove(index);
+        if self.has_room(path.ring) {
+            self.line.push_back(path.ring);
+        }
+        self.backlogs[path.ring].closed.push_back(closed);
+        self.traffic(path).unanswered += 1;
+        self.traffic(path).open = None;
         if let Some(&(moved, ..)) = self.open.get(index) {
-            self.peer(moved).open = Some(index);
+            self.traffic(moved).open = Some(index);
         }
     }
 
-    fn peer(&mut self, pe: usize) -> &mut Peer {
-        self.peers.entry(pe).or_default()
+    fn traffic(&mut self, path: Path) -> &mut Traffic {
+        self.paths.entry(path).or_default()
     }
 
     /// Takes a target's answer.
     pub fn hear(&mut self, message: &Message) -> Result<(), Fault> {
         let refuse = || Fault::Peer { pe: message.from, what: "an answer that was not asked for" };
-        let flight = self.flights.get_mut(&message.heading.serial).filter(|flight| flight.pe == message.from);
+        let flight = self.flights.get_mut(&message.heading.serial).filter(|flight| flight.path.pe == message.from);
         let Flight { heading, room, stage, ticket, .. } = flight.ok_or_else(refuse)?;
         match (message.subject, *stage) {
             (Subject::Ready, Stage::Gathering | Stage::Gathered) => *ticket = Some(message.heading.ticket),
@@ -180,7 +207,7 @@ impl Origin {
         while let Some((&serial, flight)) = self.flights.range_mut(from..).find(|(_, flight)| is_due(flight)) {
             match (flight.stage, flight.ticket.take()) {
                 (Stage::Gathered, Some(ticket)) => {
-                    post.send_parcel(flight.pe, ticket, &flight.room, flight.heading.layout.bulk());
+                    post.send_parcel(flight.path.pe, ticket, &flight.room, flight.heading.layout.bulk());
                     flight.sent();
                 }
                 (Stage::Answered, _) => self.deliver(serial)?,
@@ -190,22 +217,32 @@ impl Origin {
         }
 
         for index in (0..self.open.len()).rev() {
-            if self.peer(self.open[index].0).unanswered < EAGER {
+            if self.traffic(self.open[index].0).unanswered < EAGER {
                 self.close(index);
             }
         }
-        while let Some(room) = self.closed.front().and_then(|(.., batch)| self.arena.take(batch.layout())) {
-            let (pe, serial, batch) = self.closed.pop_front().expect("it has a front");
-            self.start(post, pe, serial, batch, room)?;
+        let mut place = 0;
+        while let Some(&ring) = self.line.get(place) {
+            let Backlog { closed, held, .. } = &mut self.backlogs[ring];
+            let layout = Some(closed[0].2.layout()).filter(|layout| *held + layout.reply().end <= SHARE);
+            let Some(room) = layout.and_then(|layout| self.arena.take(layout)) else {
+                place += 1;
+                continue;
+            };
+            let (path, serial, batch) = closed.pop_front().expect("a ring in line has a batch");
+            *held += room.block.len();
+            self.line.remove(place);
+            self.line.extend((!closed.is_empty()).then_some(ring));
+            self.start(post, path, serial, batch, room)?;
             moved = true;
         }
         Ok(moved)
     }
 
-    fn start(&mut self, post: &Post, pe: usize, serial: u64, mut batch: Batch, mut room: Room) -> gpu::Result<()> {
-        let (layout, peer) = (batch.layout(), self.peer(pe));
-        let (mut heading, head) = (Heading::new(Subject::Batch, serial, peer.turns, layout), 0..layout.bulk().start);
-        peer.turns += 1;
+    fn start(&mut self, post: &Post, path: Path, serial: u64, mut batch: Batch, mut room: Room) -> gpu::Result<()> {
+        let (Path { ring, pe }, layout, traffic) = (path, batch.layout(), self.traffic(path));
+        let (mut heading, head) = (Heading::new(serial, ring, traffic.turns, layout), 0..layout.bulk().start);
+        traffic.turns += 1;
         // SAFETY: the room is fresh.
         batch.write_head(unsafe { room.bytes(head.clone()) });
         if !heading.encloses_reply() {
@@ -227,7 +264,7 @@ impl Origin {
             // SAFETY: the copies are into the bulk.
             post.send_letter(pe, &heading, unsafe { room.bytes(head) }, false);
         }
-        let mut flight = Flight { pe, batch, heading, room, stage: Stage::Gathering, ticket: None };
+        let mut flight = Flight { path, batch, heading, room, stage: Stage::Gathering, ticket: None };
         if copies {
             self.await_copies(serial)?
         } else {
@@ -239,7 +276,7 @@ impl Origin {
 
     fn deliver(&mut self, serial: u64) -> gpu::Result<()> {
         let mut flight = self.flights.remove(&serial).expect("the caller found it");
-        let (mut copies, mut forwards) = (false, false);
+        let (home, mut copies, mut forwards) = (Path { pe: self.me, ..flight.path }, false, false);
         for (part, dest) in flight.batch.fetches() {
             // SAFETY: the reply has come, and stays until the copies are complete. The decoder checked `dest`.
             unsafe {
@@ -247,7 +284,7 @@ impl Origin {
                 match dest {
                     Local::Host(dest) => crate::mem::copy(dest as *mut u8, data.as_ptr(), data.len()),
                     Local::Device(dest) if data.len() < SHORT => {
-                        self.forward(dest - self.heap, data);
+                        self.forward(home, dest - self.heap, data);
                         forwards = true;
                     }
                     Local::Device(dest) => {
@@ -256,7 +293,7 @@ impl Origin {
                 }
             }
         }
-        if let Some(open) = self.peer(self.me).open.filter(|_| forwards) {
+        if let Some(open) = self.traffic(home).open.filter(|_| forwards) {
             self.forwarded.push((serial, self.open[open].1));
         }
         flight.stage = if copies { Stage::Delivering } else { Stage::Delivered };
@@ -264,30 +301,28 @@ impl Origin {
         if copies { self.await_copies(serial) } else { Ok(()) }
     }
 
-    /// Writes `data` into this PE's heap, by way of its open batch.
-    fn forward(&mut self, offset: usize, data: &[u8]) {
-        for (at, piece) in (offset..).step_by(SHORT_PIECE).zip(data.chunks(SHORT_PIECE)) {
-            self.take(Request::Access(Access {
-                pe: self.me,
-                offset: at,
-                fenced: false,
-                action: Action::WriteInline(piece),
-            }));
+    /// Writes `data` into this PE's heap, by way of the open batch on the path that leads `home`.
+    fn forward(&mut self, home: Path, offset: usize, data: &[u8]) {
+        for (offset, piece) in (offset..).step_by(SHORT_PIECE).zip(data.chunks(SHORT_PIECE)) {
+            let access = Access { pe: home.pe, offset, fenced: false, action: Action::WriteInline(piece) };
+            self.take(home.ring, Request::Access(access));
         }
     }
 
     fn finish(&mut self, serial: u64) {
-        let Flight { pe, mut batch, room, .. } = self.flights.remove(&serial).expect("the caller found it");
+        let Flight { path, mut batch, room, .. } = self.flights.remove(&serial).expect("the caller found it");
+        let Backlog { incomplete, held, .. } = &mut self.backlogs[path.ring];
         if self.forwarded.iter().all(|&(first, _)| first != serial) {
-            self.incomplete.remove(&serial);
+            incomplete.remove(&serial);
         }
         // A batch to this PE is answered in its turn, and that of a flight that is still here ends with the flight.
         for (first, _) in self.forwarded.extract_if(.., |&mut (_, last)| last == serial) {
             if !self.flights.contains_key(&first) {
-                self.incomplete.remove(&first);
+                incomplete.remove(&first);
             }
         }
-        self.peer(pe).unanswered -= 1;
+        *held -= room.block.len();
+        self.traffic(path).unanswered -= 1;
         self.arena.give_back(room);
         batch.clear();
         self.spare_batches.push(batch);
@@ -304,12 +339,8 @@ impl Flight {
         self.stage = Stage::Gathered;
         if self.heading.encloses_bulk() {
             // SAFETY: the GPU has finished, and the only parcel can be the reply.
-            post.send_letter(
-                self.pe,
-                &self.heading,
-                unsafe { self.room.bytes(0..self.heading.layout.bulk().end) },
-                false,
-            );
+            let body = unsafe { self.room.bytes(0..self.heading.layout.bulk().end) };
+            post.send_letter(self.path.pe, &self.heading, body, false);
             self.sent();
         }
     }

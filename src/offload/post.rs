@@ -9,10 +9,10 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_sys::gpu::{self, Context, Pinned};
-use range_alloc::RangeAllocator;
 
 use super::Map;
 use super::batch::{Layout, MAX_HEAD, MAX_LEN};
+use crate::mem::Allocator;
 use crate::net::{Countdown, Courier, Letter, MAX_LETTER, Token};
 
 /// Collectives' letters begin with their team's id, and the offload threads' with this.
@@ -23,8 +23,8 @@ const _: () = assert!(MAX_HEAD <= MAX_ENCLOSED);
 
 /// An arena is handed out in multiples of this.
 pub(super) const GRAIN: usize = 1 << 10;
-const ARENA: usize = 9 << 20;
-const _: () = assert!(4 * MAX_LEN <= ARENA && ARENA / GRAIN <= u16::MAX as usize);
+/// The most room that the batches of one ring hold at their origin: enough for four stages of a long transfer.
+pub(super) const SHARE: usize = 4 * MAX_LEN.next_multiple_of(GRAIN);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Subject {
@@ -40,7 +40,9 @@ pub(super) struct Heading {
     subject: u64,
     /// The batch's number among all of its origin's.
     pub serial: u64,
-    /// Its number among those for this target. Letters may pass each other.
+    /// The origin's ring. The batches of different rings are not ordered.
+    pub ring: u64,
+    /// Its number among that ring's for this target. Letters may pass each other.
     pub turn: u64,
     /// For the parcel that this letter asks for.
     pub ticket: u64,
@@ -48,8 +50,8 @@ pub(super) struct Heading {
 }
 
 impl Heading {
-    pub fn new(subject: Subject, serial: u64, turn: u64, layout: Layout) -> Self {
-        Self { prefix: PREFIX, subject: subject as u64, serial, turn, ticket: 0, layout }
+    pub fn new(serial: u64, ring: usize, turn: u64, layout: Layout) -> Self {
+        Self { prefix: PREFIX, subject: Subject::Batch as u64, serial, ring: ring as u64, turn, ticket: 0, layout }
     }
 
     pub fn about(self, subject: Subject) -> Self {
@@ -106,6 +108,7 @@ impl<'a> Post<'a> {
     /// `more` says that another to the same PE follows at once.
     pub fn send_letter(&self, pe: usize, heading: &Heading, body: &[u8], more: bool) {
         let heading = bytemuck::bytes_of(heading);
+        self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
         if pe == self.me {
             return self.courier.mailbox().deliver(pe, &[heading, body].concat());
         }
@@ -144,19 +147,20 @@ impl<'a> Post<'a> {
 /// Pinned memory for the batches of one role. An origin and a target that shared it could wait for each other's room.
 pub(super) struct Arena {
     memory: Pinned,
-    free: RangeAllocator<usize>,
+    allocator: Allocator,
 }
 
 /// One batch's part of an arena.
 pub(super) struct Room {
     start: usize,
-    pub grains: Range<usize>,
+    /// Its offsets in the arena.
+    pub block: Range<usize>,
     parcels: Box<Countdown>,
 }
 
 impl Arena {
-    pub fn new(context: Context, node: Option<usize>) -> gpu::Result<Self> {
-        Ok(Self { memory: Pinned::new(context, ARENA, node)?, free: RangeAllocator::new(0..ARENA / GRAIN) })
+    pub fn new(context: Context, node: Option<usize>, len: usize) -> gpu::Result<Self> {
+        Ok(Self { memory: Pinned::new(context, len, node)?, allocator: Allocator::new(len) })
     }
 
     pub fn on_device(&self) -> usize {
@@ -164,13 +168,13 @@ impl Arena {
     }
 
     pub fn take(&mut self, layout: Layout) -> Option<Room> {
-        let grains = self.free.allocate_range(layout.reply().end.div_ceil(GRAIN)).ok()?;
-        Some(Room { start: self.memory.as_ptr() as usize + grains.start * GRAIN, grains, parcels: Box::default() })
+        let block = self.allocator.allocate(layout.reply().end.next_multiple_of(GRAIN), GRAIN)?;
+        Some(Room { start: self.memory.as_ptr() as usize + block.start, block, parcels: Box::default() })
     }
 
     pub fn give_back(&mut self, room: Room) {
         assert!(room.is_settled());
-        self.free.free_range(room.grains);
+        self.allocator.truncate(room.block, 0);
     }
 }
 
@@ -182,7 +186,7 @@ impl Room {
 
     /// The host's address of `part`.
     pub fn address(&self, part: &Range<usize>) -> usize {
-        assert!(part.start <= part.end && part.end <= self.grains.len() * GRAIN);
+        assert!(part.start <= part.end && part.end <= self.block.len());
         self.start + part.start
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use oxshmem_device::{COMPLETION_WORD, Outcome, Queue, SLOT_BYTES, completion_word};
@@ -18,24 +19,29 @@ const COMPLETION: usize = 128;
 const SLOTS: usize = 256;
 
 pub(super) struct Ring {
-    memory: Pinned,
+    /// The rings share it, since the driver takes long over each range that it pins.
+    memory: Arc<Pinned>,
+    start: usize,
     depth: usize,
     /// How many slots hold complete requests.
     completed: AtomicU64,
 }
 
 impl Ring {
-    /// `depth` is a power of two.
-    pub fn new(context: Context, node: Option<usize>, depth: usize) -> gpu::Result<Self> {
-        let memory = Pinned::new(context, SLOTS + depth * SLOT_BYTES + (depth + 1) * CELL, node)?;
-        let ring = Self { memory, depth, completed: 0.into() };
-        ring.report(0, Outcome::Nothing);
-        Ok(ring)
+    /// A ring of each depth, which is a power of two.
+    pub fn of_depths(context: Context, node: Option<usize>, depths: &[usize]) -> gpu::Result<Box<[Self]>> {
+        let len = |depth: usize| SLOTS + depth * SLOT_BYTES + (depth + 1) * CELL;
+        let memory = Arc::new(Pinned::new(context, depths.iter().copied().map(len).sum(), node)?);
+        let rings = depths.iter().scan(0, |end, &depth| {
+            let start = std::mem::replace(end, *end + len(depth));
+            Some(Self { memory: memory.clone(), start, depth, completed: 0.into() })
+        });
+        Ok(rings.inspect(|ring| ring.report(0, Outcome::Nothing)).collect())
     }
 
     /// The kernels' record of it. `claims` is zeroed GPU memory, of a `u32` for each slot.
     pub fn queue(&self, claims: usize) -> Queue {
-        let at = |offset: usize| (self.memory.on_device() + offset) as u64;
+        let at = |offset: usize| self.on_device(offset) as u64;
         Queue {
             ring: at(SLOTS),
             record: at(RECORD),
@@ -71,6 +77,15 @@ impl Ring {
         self.word(COMPLETION + COMPLETION_WORD).store(completion_word(index as u16, outcome), Ordering::Release);
     }
 
+    #[inline]
+    fn on_host(&self, offset: usize) -> *mut u8 {
+        self.memory.as_ptr().wrapping_add(self.start + offset)
+    }
+
+    fn on_device(&self, offset: usize) -> usize {
+        self.memory.on_device() + self.start + offset
+    }
+
     fn landing(&self) -> usize {
         SLOTS + self.depth * SLOT_BYTES
     }
@@ -78,7 +93,7 @@ impl Ring {
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: an aligned word before the slots, which both sides access atomically.
-        unsafe { AtomicU32::from_ptr(self.memory.as_ptr().add(offset).cast()) }
+        unsafe { AtomicU32::from_ptr(self.on_host(offset).cast()) }
     }
 
     /// Copies a slot that has been filled, so that a faulty kernel cannot change it once it is checked.
@@ -86,7 +101,7 @@ impl Ring {
     fn copy_slot(&self, index: u64, dest: &mut [u8]) {
         let offset = SLOTS + (index as usize & (self.depth - 1)) * SLOT_BYTES;
         // SAFETY: the slot is within the ring, and aligned.
-        let slot = unsafe { self.memory.as_ptr().add(offset).cast::<[u128; SLOT_BYTES / 16]>().read_volatile() };
+        let slot = unsafe { self.on_host(offset).cast::<[u128; SLOT_BYTES / 16]>().read_volatile() };
         dest.copy_from_slice(bytemuck::bytes_of(&slot));
     }
 }
@@ -103,7 +118,7 @@ pub(super) struct Reader<'a> {
 struct Run {
     /// The slots of its last request.
     last: Range<u64>,
-    /// It is complete once all batches with lower numbers than this are.
+    /// It is complete once all of its ring's batches with lower numbers than this are.
     batches: u64,
 }
 
@@ -130,8 +145,8 @@ impl<'a> Reader<'a> {
             return Err("more requests than the ring holds".into());
         }
         // The heap is measured after the record is read, so it has all that those requests may name.
-        let ((n_pes, heap), landing) = (limits(), ring.memory.on_device() + ring.landing());
-        let landing_on_host = ring.memory.as_ptr() as usize + ring.landing();
+        let ((n_pes, heap), landing) = (limits(), ring.on_device(ring.landing()));
+        let landing_on_host = ring.on_host(ring.landing()) as usize;
         let bounds = Bounds { n_pes, heap, landing: landing..landing + ring.depth * CELL, landing_on_host };
 
         let (end, mut bytes) = (made.min(self.taken + most), [0; LONGEST]);
@@ -155,7 +170,7 @@ impl<'a> Reader<'a> {
         Ok(true)
     }
 
-    /// Tells the kernels what follows from the first `batches` being complete.
+    /// Tells the kernels what follows from this ring's part of the first `batches` being complete.
     #[inline]
     pub fn complete(&mut self, batches: u64) {
         let count = self.runs.partition_point(|run| run.batches <= batches);

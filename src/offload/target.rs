@@ -5,20 +5,27 @@ use std::collections::VecDeque;
 use oxshmem_sys::gpu;
 
 use super::agent::Agent;
-use super::post::{Arena, Heading, Message, Post, Room, Subject};
+use super::post::{Arena, GRAIN, Heading, Message, Post, Room, SHARE, Subject};
 use super::{Fault, Map};
+
+/// Room for one ring's long transfer, and for short batches beside it. An order numbers its grains in 16 bits.
+pub(super) const ARENA: usize = SHARE + SHARE / 8;
+const _: () = assert!(ARENA / GRAIN <= u16::MAX as usize);
 
 /// The most batches that are answered together.
 const ANSWERS: usize = 2;
+
+/// An origin and one of its rings, whose batches are carried out in order.
+type Source = (usize, u64);
 
 pub(super) struct Target {
     // Before the arena, which it uses.
     agent: Agent,
     arena: Arena,
-    /// For each origin, how many of its batches have had their turn.
-    turns: Map<usize, u64>,
-    /// The letters that have passed earlier ones, by origin and turn.
-    early: Map<(usize, u64), Message>,
+    /// For each source, how many of its batches have had their turn.
+    turns: Map<Source, u64>,
+    /// The letters that have passed earlier ones, by source and turn.
+    early: Map<(Source, u64), Message>,
     /// Those that wait for room.
     waiting: VecDeque<Message>,
     admitted: VecDeque<Job>,
@@ -53,9 +60,10 @@ impl Target {
         if body.len() != if heading.encloses_bulk() { bulk.end } else { bulk.start } {
             return Err(Fault::Peer { pe, what: "a batch of the wrong length" });
         }
-        self.early.insert((pe, heading.turn), message);
-        let turn = self.turns.entry(pe).or_default();
-        while let Some(next) = self.early.remove(&(pe, *turn)) {
+        let source = (pe, heading.ring);
+        self.early.insert((source, heading.turn), message);
+        let turn = self.turns.entry(source).or_default();
+        while let Some(next) = self.early.remove(&(source, *turn)) {
             self.waiting.push_back(next);
             *turn += 1;
         }
@@ -115,9 +123,10 @@ impl Target {
         self.admitted.push_back(Job { from, heading, room });
     }
 
-    /// The oldest batch that has its bulk, and follows none of the same origin. So a slow origin holds up no other.
+    /// The oldest batch that has its bulk, and follows none of the same source. So a slow source holds up no other.
     fn next_job(&mut self) -> Option<Job> {
-        let leads = |index: usize, job: &Job| self.admitted.range(..index).all(|earlier| earlier.from != job.from);
+        let source = |job: &Job| (job.from, job.heading.ring);
+        let leads = |index: usize, job: &Job| self.admitted.range(..index).all(|other| source(other) != source(job));
         let index = self.admitted.iter().enumerate().position(|(at, job)| job.room.is_settled() && leads(at, job))?;
         self.admitted.remove(index)
     }

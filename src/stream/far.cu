@@ -45,10 +45,13 @@ template <class W> OXSHMEM_DEVICE void far_atomic_kernel(const Arguments &a) {
     if (a.dest) write(a.dest, old);
 }
 
-// One block. The `count` contexts' rings are in a row.
+// One block. The `count` contexts' records are in a row, and its threads share out all of their rings.
 OXSHMEM_DEVICE void quiet_kernel(const Arguments &a) {
-    shmemx_device_ctx_t ctx = a.team.ctx;
-    for (size_t i = 0; i < a.count; i++, ctx.network++) shmemx_quiet_block(ctx);
+    const remote::Network *contexts = a.team.ctx.network;
+    const unsigned each = contexts->n_queues;
+    for (unsigned ring = Block().rank(); ring < a.count * each; ring += Block().size())
+        remote::settle({{contexts[ring / each], "quiet on a stream"}, int(ring % each)});
+    shmemx_quiet_block(a.team.ctx);
 }
 
 } // namespace oxshmem

@@ -1,5 +1,6 @@
 //! The send rings of a job in which some PEs are not mapped: who consumes them, and the records that lead kernels there.
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -10,20 +11,26 @@ use oxshmem_device::{self as device, Network, Peer, Queue};
 use oxshmem_sys::gpu::Buffer;
 
 use super::kernels::Kernel;
+use super::teams::AREAS;
 use super::{Control, Gpu};
 use crate::error::{Error, Result, fatal};
 use crate::net::Courier;
 use crate::offload::{Fault, Offload, Setup};
 
-/// The default context has the first ring, and teams take turns with the others.
-const RINGS: usize = 4;
 /// Enough slots for a network's round trip at tens of millions of requests a second.
-const DEPTH: usize = 8192;
+const DEEP: usize = 8192;
+/// Each slot takes 320 bytes of pinned memory, so only the world and the first teams have deep rings.
+const DEEP_RINGS: usize = 4;
+const SHALLOW: usize = 512;
 
 /// What carries out the requests that kernels write into the rings.
 pub(crate) trait Consumer: Send + Sync {
-    /// The device's address of an array of [`Network`]s, and its length. The first is the default context's.
+    /// The device's address of an array of [`Network`]s, and its length, which is at least 2. The first is the default
+    /// context's.
     fn networks(&self) -> (usize, usize);
+
+    /// Kernels are about to be given the record with this index.
+    fn open(&self, _index: usize) {}
 
     /// The address of a record like the default context's, for a kernel whose buffer is pinned host memory.
     fn network_for_pinned(&self) -> usize {
@@ -63,11 +70,15 @@ struct Offloaded {
 
 impl Consumer for Offloaded {
     fn networks(&self) -> (usize, usize) {
-        (self.networks.address(), RINGS)
+        (self.networks.address(), AREAS)
+    }
+
+    fn open(&self, index: usize) {
+        self.offload.open(index);
     }
 
     fn network_for_pinned(&self) -> usize {
-        self.networks.address() + RINGS * size_of::<Network>()
+        self.networks.address() + AREAS * size_of::<Network>()
     }
 
     fn quiet(&self) -> Result<()> {
@@ -108,20 +119,22 @@ impl Gpu {
             on_fault: Box::new(on_fault),
         };
         let for_tests = std::env::var("OXSHMEM_TEST_RING_DEPTH").ok().and_then(|depth| depth.parse().ok());
-        let depth = for_tests.map_or(DEPTH, |depth: usize| depth.clamp(4, device::MAX_DEPTH).next_power_of_two());
-        let offload = Offload::start(setup, RINGS, depth)?;
+        let for_tests = for_tests.map(|depth: usize| depth.clamp(4, device::MAX_DEPTH).next_power_of_two());
+        let depths: [_; AREAS] = from_fn(|ring| for_tests.unwrap_or(if ring < DEEP_RINGS { DEEP } else { SHALLOW }));
+        let offload = Offload::start(setup, &depths)?;
 
-        let (claims, chunks) = (self.upload(&vec![0u32; RINGS * depth])?, self.upload(&[Offload::CHUNK])?);
-        let queue = |index: usize| offload.queue(index, claims.address() + index * depth * size_of::<u32>());
-        let queues = self.upload(&std::array::from_fn::<_, RINGS, _>(queue))?;
-        let networks = Buffer::new(self.context, (RINGS + 1) * size_of::<Network>())?;
+        let slots_before = |ring: usize| depths[..ring].iter().sum::<usize>();
+        let (claims, chunks) = (self.upload(&vec![0u32; slots_before(AREAS)])?, self.upload(&[Offload::CHUNK])?);
+        let queue = |ring: usize| offload.queue(ring, claims.address() + slots_before(ring) * size_of::<u32>());
+        let queues = self.upload(&from_fn::<_, AREAS, _>(queue))?;
+        let networks = Buffer::new(self.context, (AREAS + 1) * size_of::<Network>())?;
         let network = |index: usize| Network {
-            queues: (queues.address() + index % RINGS * size_of::<Queue>()) as u64,
+            queues: (queues.address() + index % AREAS * size_of::<Queue>()) as u64,
             chunks: chunks.address() as u64,
             world: networks.address() as u64,
-            ..Offload::describe(self.network_template(), index == RINGS)
+            ..Offload::describe(self.network_template(), index == AREAS)
         };
-        self.write_records(networks.address(), &std::array::from_fn::<_, { RINGS + 1 }, _>(network))?;
+        self.write_records(networks.address(), &from_fn::<_, { AREAS + 1 }, _>(network))?;
         Ok(Box::new(Offloaded { offload, networks, _records: [claims, chunks, queues] }))
     }
 
@@ -167,11 +180,13 @@ impl Gpu {
         Ok(())
     }
 
-    /// The `peers` and `network` of the context that goes with work area number `area`.
+    /// The `peers` and `network` of the context that goes with work area number `area`. If the consumer has too few
+    /// records, teams take turns with all but the first.
     pub(super) fn rings_for(&self, area: usize) -> (u64, u64) {
         let Some((consumer, peers)) = self.consumer().zip(self.peers.get()) else { return (0, 0) };
         let (first, count) = consumer.networks();
-        let index = if area == 0 || count == 1 { 0 } else { 1 + (area - 1) % (count - 1) };
+        let index = if area == 0 { 0 } else { 1 + (area - 1) % (count - 1) };
+        consumer.open(index);
         (peers.on_device.address() as u64, (first + index * size_of::<Network>()) as u64)
     }
 

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::route::Members;
 use crate::team::{Call, Kind, Team};
 
-const AREAS: usize = u64::BITS as usize;
+pub(super) const AREAS: usize = u64::BITS as usize;
 
 /// The bytes at the start of a GPU heap that the work areas take.
 pub(crate) const RESERVED: usize = AREAS * WORK_BYTES;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use oxshmem::gpu::Shape;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use oxshmem::gpu::{DeviceContext, Shape, Slice};
 use oxshmem::{Cmp, SignalOp};
 
 use crate::machine::{Machine, Pe, assert_same, is_real, pattern};
@@ -24,6 +26,14 @@ extern "C" __global__ void relay(shmemx_device_ctx_t ctx, char *inbox, const cha
 }
 extern "C" __global__ void fetch(shmemx_device_ctx_t ctx, long *word, size_t index, int pe) {
     *word = shmem_long_g(ctx, word + index, pe);
+}
+// Leaves a put in the context's ring.
+extern "C" __global__ void start(shmemx_device_ctx_t ctx, char *data, size_t len, int pe) {
+    shmem_putmem_nbi(ctx, data, data, len, pe);
+}
+extern "C" __global__ void finish(shmemx_device_ctx_t ctx, char *data, size_t len, int pe) {
+    shmem_putmem_nbi(ctx, data, data, len, pe);
+    shmem_quiet(ctx);
 }
 "#;
 
@@ -75,6 +85,45 @@ fn data_reaches_a_kernel_that_spins_on_it_and_fills_the_gpu() {
     Machine::concurrent(2).on_nodes(2).run(|pe| {
         relay(pe, |_| 1);
         relay(pe, |resident| resident);
+    });
+}
+
+/// The blocked put is longer than all of the offload thread's buffers.
+#[test]
+fn a_quiet_does_not_wait_for_another_contexts_put_to_a_stopped_pe() {
+    Machine::concurrent(3).on_nodes(3).run(|pe| {
+        let (world, module) = (pe.shmem.world(), pe.gpu.compile("network.cu", SOURCE).unwrap());
+        let teams = [(); 6].map(|()| world.split_strided(0, 1, 3).unwrap().unwrap());
+        let contexts = teams.iter().chain([world]).map(|team| pe.gpu.device_team(team).unwrap().ctx);
+        let (contexts, long, short) = (Vec::from_iter(contexts), 30 << 20, 3 << 20);
+        let (stuck, passing) = (pe.array(&pattern(pe.me, long)), pe.array(&pattern(pe.me, short)));
+        let last = world.reduce_value(oxshmem::Max, if pe.me == 2 { std::process::id() } else { 0 });
+        let put = |kernel, ctx: &DeviceContext, data: &Slice<u8>, to: i32| {
+            let (kernel, shape) = (module.kernel(kernel).unwrap(), Shape::linear(1, 1));
+            // SAFETY: the arguments match, and the module outlives the wait.
+            unsafe { pe.stream.launch(kernel, shape, &[ctx, &data.as_ptr(), &data.len(), &to]) }.unwrap();
+            pe.stream.synchronize().unwrap();
+        };
+        // Once this has ended on PE 0, it needs nothing more of PE 2.
+        pe.shmem.barrier_all();
+        if pe.me == 0 {
+            let signal = |signal| kill(Pid::from_raw(last as i32), signal).unwrap();
+            signal(Signal::SIGSTOP);
+            put("start", &contexts[0], &stuck, 2);
+            for ctx in &contexts[1..] {
+                put("finish", ctx, &passing.slice(..8), 1);
+                put("finish", ctx, &passing, 1);
+            }
+            signal(Signal::SIGCONT);
+            pe.stream.quiet();
+            pe.stream.synchronize().unwrap();
+            let mut end = [0];
+            pe.gpu.get(&mut end, &stuck.at(long - 1), 2);
+            assert_eq!(end[0], pattern(0, long)[long - 1], "a quiet on a stream completes every context");
+        }
+        pe.shmem.barrier_all();
+        assert_same(&passing.to_vec(), &pattern([0, 0, 2][pe.me], short), "the puts that passed");
+        assert_same(&stuck.to_vec(), &pattern([0, 1, 0][pe.me], long), "the put that was held up");
     });
 }
 
@@ -139,7 +188,7 @@ fn a_failed_peer_ends_the_waiting_kernel_and_the_job() {
                 pe.stream.barrier(pe.shmem.world());
             } else {
                 pe.gpu.wait_until(&signal, Cmp::Ne, 0);
-                nix::sys::signal::raise(nix::sys::signal::SIGKILL).unwrap();
+                kill(Pid::this(), Signal::SIGKILL).unwrap();
             }
             pe.settle();
         })

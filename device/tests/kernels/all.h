@@ -29,6 +29,7 @@
     BY_EACH(X, a_blocking_put_is_finished_with_its_source)                                                             \
     BY_A_THREAD(X, fence_orders_an_atomic_before_a_put)                                                                \
     BY_A_THREAD(X, a_teams_barrier_completes_the_default_contexts_atomics)                                             \
+    BY_A_THREAD(X, world_barriers_may_be_called_on_any_context)                                                        \
     BY_A_THREAD(X, comparisons_respect_the_sign_of_the_type)                                                           \
     BY_A_THREAD(X, waits_on_empty_or_masked_sets_return_at_once)                                                       \
     BY_A_THREAD(X, waits_on_sets_find_each_variable_that_is_ready)                                                     \

@@ -89,4 +89,14 @@ TEST(a_teams_barrier_completes_the_default_contexts_atomics) {
     }
 }
 
+// Were a barrier's flags to take the caller's rings, a late one could overwrite its successor.
+TEST(world_barriers_may_be_called_on_any_context) {
+    const auto &ctx = env.spares[0].ctx;
+    const auto *rings = ctx.network;
+    const auto posted = [&] { return rings ? oxshmem::load(&rings->queues[env.next() % rings->n_queues].reserved) : 0; };
+    const uint64_t before = posted();
+    for (int round = 0; round < 8; round++) shmem_barrier_all(round % 2 ? ctx : env.spares[1].ctx);
+    EXPECT(posted() == before, posted() - before);
+}
+
 } // namespace tests

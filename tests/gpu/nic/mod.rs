@@ -20,6 +20,11 @@ extern "C" __global__ void flood(shmemx_device_ctx_t ctx, unsigned long *word, i
 extern "C" __global__ void mark(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
     shmem_ulong_atomic_or(ctx, word, 1ul << (60 + threadIdx.x), pe);
 }
+// Adds one to PE 0's first word, and leaves in this PE's second how many slots that queue pair has had.
+extern "C" __global__ void count(shmemx_device_ctx_t ctx, unsigned long *words) {
+    shmem_ulong_atomic_inc(ctx, words, 0);
+    words[1] = ctx.network->queues[0].reserved;
+}
 extern "C" __global__ void stray(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
     const_cast<unsigned *>(ctx.network->chunks->rkeys)[pe] = 0;
     shmem_ulong_p(ctx, word, 1, pe);
@@ -113,6 +118,26 @@ mod simulated {
                     pe.shmem.barrier_all();
                 }
                 assert_eq!(word.to_vec(), [if pe.me == 0 { 0b1111 << 60 | 80_000 } else { 0 }]);
+            })
+        });
+    }
+
+    #[test]
+    fn eight_contexts_have_queue_pairs_of_their_own_and_the_default_one_never_shares() {
+        let Some(job) = job("cuda-mps", 2) else { return };
+        job.run(|| {
+            Pe::run(|pe| {
+                let (world, module) = (pe.shmem.world(), pe.gpu.compile("nic.cu", SOURCE).unwrap());
+                let (teams, words) = ([(); 9].map(|()| world.split_strided(0, 1, 2).unwrap().unwrap()), pe.zeros(2));
+                let slots = teams.iter().chain([world]).map(|team| {
+                    let (count, ctx) = (module.kernel("count").unwrap(), pe.gpu.device_team(team).unwrap().ctx);
+                    // SAFETY: the arguments match, and the module outlives the wait.
+                    unsafe { pe.stream.launch(count, Shape::linear(1, 1), &[&ctx, &words.as_ptr()]) }.unwrap();
+                    pe.settle();
+                    words.to_vec()[1]
+                });
+                assert_eq!(Vec::<u64>::from_iter(slots), [1, 1, 1, 1, 1, 1, 1, 2, 2, 1]);
+                assert_eq!(pe.gpu.atomic_fetch(&words.at(0), 0), 20);
             })
         });
     }
