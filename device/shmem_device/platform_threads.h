@@ -5,11 +5,16 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #define OXSHMEM_DEVICE inline
@@ -32,11 +37,54 @@ public:
     void wait() { pthread_barrier_wait(&barrier); }
 };
 
+// Lanes that make one call together.
+struct Gathering {
+    uint64_t key = 0, shuffled = 0;
+    LaneMask lanes = 0;
+    std::atomic<bool> closed{false};
+    std::optional<Barrier> barrier;
+};
+
+// Whether lanes that come to `in_company` at about the same time go on together, as a GPU's do. That is much slower.
+inline bool lanes_gather = false;
+
+struct Warp : Barrier {
+    using Barrier::Barrier;
+
+    // The first lane to come waits for a moment, and those with its key that come meanwhile join it.
+    std::shared_ptr<Gathering> gather(uint64_t key, unsigned place) {
+        std::unique_lock lock(mutex);
+        const auto has_key = [&](const auto &gathering) { return gathering->key == key; };
+        const auto find = [&] { return std::find_if(open.begin(), open.end(), has_key); };
+        const bool first = find() == open.end();
+        if (first) open.emplace_back(std::make_shared<Gathering>())->key = key;
+        const auto mine = *find();
+        mine->lanes |= LaneMask(1) << place;
+        lock.unlock();
+        do std::this_thread::yield();
+        while (!first && !mine->closed);
+        if (first) {
+            lock.lock();
+            open.erase(find());
+            mine->barrier.emplace(count_lanes(mine->lanes));
+            mine->closed = true;
+        }
+        return mine;
+    }
+
+private:
+    std::mutex mutex;
+    std::vector<std::shared_ptr<Gathering>> open;
+};
+
 struct Lane {
     Extent index, extent;
     unsigned block, blocks, warp_width;
-    Barrier *warp_barrier, *block_barrier;
-    const void *stack = nullptr; // where the kernel's frames start
+    Warp *warp;
+    Barrier *block_barrier;
+    unsigned place = 0;           // in its warp
+    Gathering *company = nullptr; // if it has one
+    const void *stack = nullptr;  // where the kernel's frames start
 };
 
 inline thread_local Lane lane;
@@ -45,11 +93,13 @@ inline thread_local Lane lane;
 template <class Kernel> void launch(unsigned blocks, Extent extent, unsigned warp_width, Kernel kernel) {
     const unsigned size = extent.x * extent.y * extent.z;
     std::deque<Barrier> barriers;
+    std::deque<Warp> warps;
     std::vector<std::thread> lanes;
     for (unsigned block = 0; block < blocks; block++) {
         Lane next{{}, extent, block, blocks, warp_width, nullptr, &barriers.emplace_back(size)};
         for (unsigned rank = 0; rank < size; rank++) {
-            if (rank % warp_width == 0) next.warp_barrier = &barriers.emplace_back(std::min(warp_width, size - rank));
+            next.place = rank % warp_width;
+            if (next.place == 0) next.warp = &warps.emplace_back(std::min(warp_width, size - rank));
             next.index = {rank % extent.x, rank / extent.x % extent.y, rank / extent.x / extent.y};
             lanes.emplace_back([next, &kernel] {
                 lane = next;
@@ -69,14 +119,31 @@ inline unsigned block_index() { return threads::lane.block; }
 inline unsigned grid_blocks() { return threads::lane.blocks; }
 inline unsigned warp_width() { return threads::lane.warp_width; }
 
-inline void sync_warp(unsigned) { threads::lane.warp_barrier->wait(); }
+inline void sync_warp(unsigned) { threads::lane.warp->wait(); }
 inline void sync_block(shmemx_memory_t) { threads::lane.block_barrier->wait(); }
 
-// Threads never make a call at the same instant, so each is its own company.
-inline unsigned lane_index() { return 0; }
-template <class Work> void in_company(uint64_t, Work work) { work(LaneMask(1)); }
-inline void sync_lanes(LaneMask) {}
-inline uint64_t shuffle(LaneMask, uint64_t value, unsigned) { return value; }
+inline unsigned lane_index() { return threads::lane.place; }
+
+template <class Work> void in_company(uint64_t key, Work work) {
+    if (!threads::lanes_gather) return work(LaneMask(1) << lane_index());
+    const auto company = threads::lane.warp->gather(key, lane_index());
+    auto *const outer = std::exchange(threads::lane.company, company.get());
+    work(company->lanes);
+    threads::lane.company = outer;
+}
+
+inline void sync_lanes(LaneMask lanes) {
+    if (count_lanes(lanes) > 1) threads::lane.company->barrier->wait();
+}
+
+inline uint64_t shuffle(LaneMask lanes, uint64_t value, unsigned from) {
+    if (count_lanes(lanes) == 1) return value;
+    if (lane_index() == from) threads::lane.company->shuffled = value;
+    sync_lanes(lanes);
+    value = threads::lane.company->shuffled;
+    sync_lanes(lanes);
+    return value;
+}
 
 // A lane's stack stands for a GPU's local memory.
 [[gnu::noinline]] inline bool is_global(const void *pointer) {

@@ -119,7 +119,7 @@ OXSHMEM_DEVICE void publish(Queue &queue, Company company, uint64_t index, const
     // Pairs with the consumer's read of the record. It covers the requests and the memory that they name.
     fence(Order::release, SHMEMX_SCOPE_SYSTEM);
     const uint64_t first = index - company.rank() * request.slots(), end = index + request.slots();
-    const uint32_t opcode = request.opcode & 0xff;
+    const uint32_t opcode = request.opcode;
     uint32_t *record = queue.record + 1;
     uint64_t *doorbell = queue.doorbell;
     // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
@@ -134,7 +134,7 @@ OXSHMEM_DEVICE void publish(Queue &queue, Company company, uint64_t index, const
             store(doorbell, request.segments[0].low);
         }
         store(&queue.newest, index + 1);
-        if (opcode >= mlx5::atomic_cs) store(&queue.newest_atomic, index + 1);
+        if (mlx5::is_atomic(opcode)) store(&queue.newest_atomic, index + 1);
         if (opcode == mlx5::nop) store(&queue.newest_nop, index + 1);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
         store(&queue.published, end);
@@ -156,8 +156,10 @@ struct Errand : mlx5::Request {
 
 // Posts a request, and waits for its reply if it has one.
 OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
-    // A company waits for its replies as one, so lanes that have none keep apart.
-    in_company(address(&queue) + 2 * errand.slots() + !errand.reply, [&](LaneMask lanes) {
+    // A company waits for its replies as one, and a fence knows of its atomics only from its leader. So lanes that have
+    // no reply keep apart, and so do those that have no atomic.
+    const unsigned kind = 4 * errand.slots() + 2 * mlx5::is_atomic(errand.opcode) + !errand.reply;
+    in_company(address(&queue) + kind, [&](LaneMask lanes) {
         const Company company{lanes};
         const uint64_t index = reserve(caller, queue, company, errand.slots());
         const auto cell = [&] { return uint32_t(index) & (queue.depth - 1); };

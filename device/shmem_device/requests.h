@@ -21,6 +21,8 @@ enum Opcode : uint32_t {
     masked_64 = 0x09 << 24,
 };
 
+OXSHMEM_DEVICE bool is_atomic(uint32_t opcode) { return opcode >= atomic_cs; }
+
 // The most data inside a request: what two slots hold, less a remainder that would split 8-byte elements.
 inline constexpr unsigned max_inline = 88;
 

@@ -2,7 +2,8 @@
 //
 //     on_threads PES X Y Z WARP EFFORT [FILTER]      on_threads misuse NUMBER [PES]      on_threads layout
 //
-// PES is a number, or the sizes of several nodes, as in 2+1, which a model of their NICs then joins.
+// PES is a number, or the sizes of several nodes, as in 2+1, which a model of their NICs then joins. Warps of up to
+// 4 lanes post in companies.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -77,8 +78,9 @@ struct Job {
 #ifdef HAS_NIC_MODEL
         std::vector<char *> heaps;
         for (const Env &env : pes) heaps.push_back(env.arena);
-        // The chunks end inside the tests' buffers, and the rings are as small as rings can be.
-        nics.emplace(heaps, std::vector<uint64_t>{1200, (1 << 20) + 256, (2 << 20) + 512, heap_size}, 4);
+        // The chunks end inside the tests' buffers, and the rings are as small as the companies allow.
+        const uint32_t depth = oxshmem::threads::lanes_gather ? 16 : 4;
+        nics.emplace(heaps, std::vector<uint64_t>{1200, (1 << 20) + 256, (2 << 20) + 512, heap_size}, depth);
         for (Env &env : pes) {
             auto &table = peers.emplace_back(nodes);
             for (int pe = nodes[env.me()].node_first; pe <= nodes[env.me()].node_last; pe++)
@@ -147,6 +149,7 @@ int main(int argc, char **argv) {
     if (argc >= 3 && argv[1] == std::string("misuse")) return make_mistake(number(2), argc > 3 ? argv[3] : "2");
     if (argc < 7) return std::puts("usage: on_threads PES X Y Z WARP EFFORT [FILTER]"), 2;
 
+    oxshmem::threads::lanes_gather = number(5) <= 4;
     const Job job(argv[1], 60000);
     oxshmem::threads::Barrier all(job.pes.size());
     Threads machine{[&] { all.wait(); }};

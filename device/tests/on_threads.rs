@@ -92,7 +92,7 @@ fn unequal_nodes_work_through_model_nics() {
 }
 
 #[test]
-fn pes_that_map_nobody_work_through_model_nics() {
+fn warps_that_post_in_companies_work_on_pes_that_map_nobody() {
     if has_mlx5dv() {
         suite("1+1", [5, 1, 1], 4, 32);
     }

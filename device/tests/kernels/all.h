@@ -28,6 +28,7 @@
     BY_A_THREAD(X, long_transfers_work_from_and_to_local_memory)                                                       \
     BY_EACH(X, a_blocking_put_is_finished_with_its_source)                                                             \
     BY_A_THREAD(X, fence_orders_an_atomic_before_a_put)                                                                \
+    BY_A_BLOCK(X, fence_orders_an_atomic_that_was_posted_beside_a_put)                                                 \
     BY_A_THREAD(X, a_teams_barrier_completes_the_default_contexts_atomics)                                             \
     BY_A_THREAD(X, world_barriers_may_be_called_on_any_context)                                                        \
     BY_A_THREAD(X, comparisons_respect_the_sign_of_the_type)                                                           \

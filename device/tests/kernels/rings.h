@@ -80,6 +80,24 @@ TEST(fence_orders_an_atomic_before_a_put) {
     }
 }
 
+// Were a company to mix the two kinds of request, its leader's put would hide the others' atomics from the fence.
+TEST(fence_orders_an_atomic_that_was_posted_beside_a_put) {
+    const auto &ctx = env.world.ctx;
+    long *count = env.at<long>(0) + 2 * crew.rank, *flag = count + 1;
+    for (long round = 1; round <= 8 + env.effort; round++) {
+        crew.sync();
+        if (crew.rank % 2) {
+            shmem_long_p(ctx, flag, round, env.next());
+            continue;
+        }
+        shmem_long_atomic_inc(ctx, count, env.next());
+        shmem_fence(ctx);
+        shmem_long_p(ctx, flag, round, env.next());
+        shmem_long_wait_until(ctx, flag, SHMEM_CMP_GE, round);
+        EXPECT(oxshmem::load(count) >= round, round);
+    }
+}
+
 TEST(a_teams_barrier_completes_the_default_contexts_atomics) {
     long *count = env.at<long>(0);
     for (long round = 1; round <= 8; round++) {
