@@ -28,6 +28,11 @@ OXSHMEM_DEVICE int shmem_team_translate_pe(const shmemx_device_team_t &src_team,
     if (!oxshmem::in_team(src_team.ctx, src_pe)) return -1;
     const shmemx_device_ctx_t &to = dest_team.ctx;
     const int world = oxshmem::world_pe(src_team.ctx, src_pe);
+    if (oxshmem::is_listed(to)) {
+        int pe = to.n_pes - 1;
+        while (pe >= 0 && oxshmem::world_pe(to, pe) != world) pe--;
+        return pe;
+    }
     // A team of one may have any stride, zero included.
     const int pe = to.stride ? (world - to.start) / to.stride : 0;
     return oxshmem::in_team(to, pe) && oxshmem::world_pe(to, pe) == world ? pe : -1;

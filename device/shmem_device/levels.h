@@ -10,7 +10,8 @@ namespace oxshmem {
 
 OXSHMEM_DEVICE bool spans_nodes(const Collective &team) {
     const shmemx_device_ctx_t &ctx = team.ctx;
-    return has_rings(ctx) && ctx.peers[ctx.start].node_first != ctx.peers[world_pe(ctx, ctx.n_pes - 1)].node_first;
+    if (!has_rings(ctx) || is_listed(ctx)) return false;
+    return ctx.peers[ctx.start].node_first != ctx.peers[place(ctx, ctx.n_pes - 1)].node_first;
 }
 
 // The group that runs a collective across nodes for this one, and whether this thread is in it. stream.h has the forms

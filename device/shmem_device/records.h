@@ -20,7 +20,7 @@ typedef struct oxshmem_device_ctx {
     unsigned long long timeout_ns; /* the longest wait that checks allow; 0 for no limit */
     int world_pe, world_size;
     int my_pe, n_pes;  /* in the context's team */
-    int start, stride; /* the team's PE i is world PE start + i * stride */
+    int start, stride; /* the team's PE i is world PE start + i * stride; or, past world_size, has that place in `peers` */
     /* Both NULL if all PEs map each other. Otherwise `peers` says where each world PE is. */
     const struct oxshmem_device_peer *peers;
     const struct oxshmem_device_network *network;

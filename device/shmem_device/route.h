@@ -6,8 +6,6 @@
 
 namespace oxshmem {
 
-OXSHMEM_DEVICE int world_pe(const shmemx_device_ctx_t &ctx, int pe) { return ctx.start + pe * ctx.stride; }
-
 // Whether some PE of the job is not mapped. This is the same on every PE.
 OXSHMEM_DEVICE bool has_rings([[maybe_unused]] const shmemx_device_ctx_t &ctx) {
 #ifdef OXSHMEM_DEVICE_ONE_NODE
@@ -15,6 +13,16 @@ OXSHMEM_DEVICE bool has_rings([[maybe_unused]] const shmemx_device_ctx_t &ctx) {
 #else
     return ctx.network;
 #endif
+}
+
+// Where in `peers` a member is. That is its world number, unless the team is listed.
+OXSHMEM_DEVICE int place(const shmemx_device_ctx_t &ctx, int pe) { return ctx.start + pe * ctx.stride; }
+
+// Whether the members are evenly spaced only among this node's PEs, which `peers` lists after the world's.
+OXSHMEM_DEVICE bool is_listed(const shmemx_device_ctx_t &ctx) { return has_rings(ctx) && ctx.start >= ctx.world_size; }
+
+OXSHMEM_DEVICE int world_pe(const shmemx_device_ctx_t &ctx, int pe) {
+    return is_listed(ctx) ? ctx.peers[place(ctx, pe)].node_first : place(ctx, pe);
 }
 
 // For a context that has no rings: a copy in which the compiler can see that.
@@ -27,8 +35,8 @@ OXSHMEM_DEVICE shmemx_device_ctx_t without_rings(shmemx_device_ctx_t ctx) {
 // From this PE's heap to its view of team member `pe`'s. On one node this is arithmetic on kernel parameters: a table
 // would cost a trip to L2 after every fence.
 OXSHMEM_DEVICE ptrdiff_t distance(const shmemx_device_ctx_t &ctx, int pe) {
-    if (has_rings(ctx)) return ctx.peers[world_pe(ctx, pe)].distance;
-    return ptrdiff_t(world_pe(ctx, pe) - ctx.world_pe) * ptrdiff_t(ctx.heap_stride);
+    if (has_rings(ctx)) return ctx.peers[place(ctx, pe)].distance;
+    return ptrdiff_t(place(ctx, pe) - ctx.world_pe) * ptrdiff_t(ctx.heap_stride);
 }
 
 OXSHMEM_DEVICE bool is_mapped(const shmemx_device_ctx_t &ctx, int pe) {

@@ -38,11 +38,11 @@ pub struct Context {
     pub my_pe: i32,
     /// The number of PEs in the context's team.
     pub n_pes: i32,
-    /// The world number of the team's PE 0.
+    /// The world number of the team's PE 0; or, from `world_size` on, the index of its [`Peer`](crate::Peer).
     pub start: i32,
-    /// The difference between the world numbers of neighbouring members.
+    /// The difference between those numbers of neighbouring members.
     pub stride: i32,
-    /// The address of each world PE's [`Peer`](crate::Peer), or 0 if all PEs are mapped, `heap_stride` apart.
+    /// The address of the [table](crate::Peer::table) of PEs, or 0 if all PEs are mapped, `heap_stride` apart.
     pub peers: u64,
     /// The address of the context's [`Network`](crate::Network). It is 0 exactly when `peers` is.
     pub network: u64,

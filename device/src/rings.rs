@@ -63,6 +63,9 @@ impl Peer {
     pub const UNMAPPED: i64 = 1;
 
     /// The record of each world PE. PEs with equal `nodes` map each other; `distance` answers for this PE.
+    ///
+    /// Those that this PE maps then come again, each as a node of its own so that the record names it. A team that is
+    /// not evenly spaced in the world is evenly spaced among these.
     pub fn table<N: PartialEq>(nodes: &[N], distance: impl Fn(usize) -> Option<i64>) -> Vec<Self> {
         let mut table = Vec::with_capacity(nodes.len());
         for node in nodes.chunk_by(N::eq) {
@@ -74,6 +77,8 @@ impl Peer {
                 node_last,
             }));
         }
+        let named = |pe: usize, distance| Self { distance, node_first: pe as i32, node_last: pe as i32 };
+        table.extend((0..nodes.len()).filter_map(|pe| Some(named(pe, distance(pe)?))));
         table
     }
 }

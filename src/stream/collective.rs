@@ -6,7 +6,6 @@ use oxshmem_sys::gpu::{MemoryOp, Stream};
 use super::Gpu;
 use super::kernels::{ACROSS_NODES, Arguments, Kernel, WORDS, element_type};
 use crate::error::{Error, Result};
-use crate::segment::GpuSegment;
 use crate::team::{Class, Collective, Operation, ReduceOp, Team};
 use crate::trace;
 
@@ -83,7 +82,7 @@ impl Gpu {
             if self.sharing.overlap {
                 self.launch(stream, Kernel::Barrier, 0, Arguments { team, ..Default::default() })
             } else {
-                self.explain(stream.memory_ops(handshake(&self.segment, team)))
+                self.explain(stream.memory_ops(handshake(self, team)))
             }
         }
     }
@@ -135,12 +134,13 @@ fn plan(collective: Collective) -> Result<(Kernel, usize, Arguments)> {
 
 /// Raises this PE's flag on every other member, once that member has lowered it after the last time; then waits for each
 /// of theirs, and lowers it. So the values never change from one call to the next, as a graph needs.
-fn handshake(segment: &GpuSegment, team: device::Team) -> impl Iterator<Item = (usize, MemoryOp)> {
-    let device::Context { my_pe, n_pes, start, stride, .. } = team.ctx;
+fn handshake(gpu: &Gpu, team: device::Team) -> impl Iterator<Item = (usize, MemoryOp)> {
+    let device::Context { my_pe, n_pes, .. } = team.ctx;
     let flag = move |of: i32| team.work as usize + WORK_HOST_OFFSET + of as usize * size_of::<u64>();
     let others = move || (0..n_pes).filter(move |&pe| pe != my_pe);
-    let on =
-        move |pe: i32| segment.translate(flag(my_pe), (start + pe * stride) as usize).expect("the team is on one node");
+    let on = move |pe: i32| {
+        gpu.segment.translate(flag(my_pe), gpu.world_pe(&team.ctx, pe)).expect("the team is on one node")
+    };
     let flip = |word, from| [(word, MemoryOp::WaitEqual(from)), (word, MemoryOp::Write(1 - from))];
     others().flat_map(move |pe| flip(on(pe), 0)).chain(others().flat_map(move |pe| flip(flag(pe), 1)))
 }

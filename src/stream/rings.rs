@@ -16,6 +16,7 @@ use super::{Control, Gpu};
 use crate::error::{Error, Result, fatal};
 use crate::net::Courier;
 use crate::offload::{Fault, Offload, Setup};
+use crate::route::Members;
 
 /// Enough slots for a network's round trip at tens of millions of requests a second.
 const DEEP: usize = 8192;
@@ -55,7 +56,7 @@ pub(super) struct Rings {
     running: AtomicBool,
 }
 
-/// Where each world PE is, here and on the device.
+/// Where each PE is, here and on the device.
 pub(super) struct Peers {
     table: Vec<Peer>,
     on_device: Buffer,
@@ -196,11 +197,30 @@ impl Gpu {
         self.peers.get().is_some_and(|peers| peers.table[pe].distance == Peer::UNMAPPED)
     }
 
+    /// The start and stride of `members` in the kernels' table of PEs.
+    pub(super) fn places(&self, members: &Members) -> Option<(usize, isize)> {
+        let places = match members {
+            Members::Listed(pes) => {
+                let mapped = &self.peers.get()?.table[self.n_pes..];
+                let place = |&pe| Some(self.n_pes + mapped.iter().position(|peer| peer.node_first as usize == pe)?);
+                &Members::from_list(&pes.iter().map(place).collect::<Option<Vec<_>>>()?)
+            }
+            members => members,
+        };
+        if let Members::Strided { start, stride, .. } = *places { Some((start, stride)) } else { None }
+    }
+
+    /// The world number of a context's PE.
+    pub(super) fn world_pe(&self, ctx: &device::Context, pe: i32) -> usize {
+        let place = (ctx.start + pe * ctx.stride) as usize;
+        self.peers.get().filter(|_| place >= self.n_pes).map_or(place, |peers| peers.table[place].node_first as usize)
+    }
+
     /// Whether a team's collectives use the rings.
     #[inline]
     pub(super) fn spans_nodes(&self, team: &device::Team) -> bool {
         let device::Context { start, stride, n_pes, .. } = team.ctx;
         let ends = |peers: &Peers| [start, start + (n_pes - 1) * stride].map(|pe| peers.table[pe as usize].node_first);
-        self.peers.get().map(ends).is_some_and(|[first, last]| first != last)
+        self.peers.get().filter(|_| start < self.n_pes as i32).map(ends).is_some_and(|[first, last]| first != last)
     }
 }

@@ -71,15 +71,14 @@ impl Gpu {
     fn context_of(&self, members: &Members) -> Result<device::Context> {
         // Every context leads to the world team, for `shmem_barrier_all`.
         (0..self.n_pes).try_for_each(|pe| self.maps(pe).map(drop))?;
-        let Members::Strided { start, stride, size } = *members else {
-            return Err(Error::Invalid(
-                "kernels need evenly spaced PEs, and this node's are not. Use a split team".into(),
-            ));
+        let Some((start, stride)) = self.places(members) else {
+            let cause = "this team's PEs are not evenly spaced, and some GPUs of the job have no peer access";
+            return Err(Error::Invalid(format!("{cause}. Use a split of the world team")));
         };
         let my_pe = members.index_of(self.segment.me()).expect("a PE is a member of its own teams");
         Ok(device::Context {
             my_pe: my_pe as i32,
-            n_pes: size as i32,
+            n_pes: members.size() as i32,
             start: start as i32,
             stride: stride as i32,
             ..self.own_context()

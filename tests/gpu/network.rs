@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use oxshmem::gpu::{DeviceContext, Shape, Slice};
+use oxshmem::gpu::{DeviceContext, DeviceTeam, Shape, Slice};
+use oxshmem::raw::Members;
 use oxshmem::{Cmp, SignalOp};
 
 use crate::machine::{Machine, Pe, assert_same, is_real, pattern};
@@ -34,6 +35,17 @@ extern "C" __global__ void start(shmemx_device_ctx_t ctx, char *data, size_t len
 extern "C" __global__ void finish(shmemx_device_ctx_t ctx, char *data, size_t len, int pe) {
     shmem_putmem_nbi(ctx, data, data, len, pe);
     shmem_quiet(ctx);
+}
+extern "C" __global__ void listed(shmemx_device_team_t team, long *words) {
+    const int next = (shmem_team_my_pe(team) + 1) % shmem_team_n_pes(team);
+    const shmemx_device_team_t world = shmemx_team_world(team.ctx);
+    shmem_long_p(team.ctx, words, team.ctx.world_pe, next);
+    shmem_long_atomic_add(team.ctx, words + 1, team.ctx.world_pe, next);
+    words[2] = team.ctx.world_pe;
+    shmem_long_sum_reduce(team, words + 2, words + 2, 1);
+    words[3] = shmem_team_translate_pe(team, next, world);
+    for (int pe = 0; pe < shmem_team_n_pes(world); pe++) words[4 + pe] = shmem_team_translate_pe(world, pe, team);
+    shmem_barrier_all(team.ctx);
 }
 "#;
 
@@ -124,6 +136,23 @@ fn a_quiet_does_not_wait_for_another_contexts_put_to_a_stopped_pe() {
         pe.shmem.barrier_all();
         assert_same(&passing.to_vec(), &pattern([0, 0, 2][pe.me], short), "the puts that passed");
         assert_same(&stuck.to_vec(), &pattern([0, 1, 0][pe.me], long), "the put that was held up");
+    });
+}
+
+/// `oshrun` deals ranks out in blocks, so this hands each node's PEs over as a list, as an irregular node's would be.
+#[test]
+fn kernels_take_a_team_that_is_a_list_of_a_nodes_pes() {
+    Machine::concurrent(4).on_nodes(2).run(|pe| {
+        let (module, words) = (pe.gpu.compile("network.cu", SOURCE).unwrap(), pe.zeros::<i64>(8));
+        let (first, other) = (pe.me & 2, pe.me ^ 1);
+        let ctx = pe.raw.gpu().unwrap().device_context(&Members::Listed([first + 1, first].into())).unwrap();
+        let team = DeviceTeam { ctx, ..pe.gpu.device_team(pe.shmem.shared()).unwrap() };
+        let (listed, shape) = (module.kernel("listed").unwrap(), Shape::linear(1, 1));
+        // SAFETY: the arguments match, and the module outlives the wait.
+        unsafe { pe.stream.launch(listed, shape, &[&team, &words.as_ptr()]) }.unwrap();
+        pe.settle();
+        let members = if first == 0 { [1, 0, -1, -1] } else { [-1, -1, 1, 0] };
+        assert_eq!(words.to_vec(), [[other, other, pe.me + other, other].map(|pe| pe as i64), members].concat());
     });
 }
 
