@@ -31,10 +31,15 @@ struct Message {
         while (*text) put(*text++);
     }
 
-    OXSHMEM_DEVICE void put(uint64_t number, unsigned base) {
-        uint64_t place = 1;
-        while (number / place >= base) place *= base;
-        for (; place; place /= base) put("0123456789abcdef"[number / place % base]);
+    // A constant base keeps a call to divide, and its registers, out of every kernel that may fail.
+    template <unsigned Base> OXSHMEM_DEVICE void put(uint64_t number) {
+        int digits = 1;
+        OXSHMEM_NO_UNROLL
+        for (uint64_t rest = number; rest >= Base; rest /= Base) digits++;
+        OXSHMEM_NO_UNROLL
+        for (int k = digits; k--; number /= Base)
+            if (k < end - next) next[k] = "0123456789abcdef"[number % Base];
+        next += lesser<ptrdiff_t>(end - next, digits);
     }
 };
 
@@ -54,9 +59,9 @@ struct Message {
             }
             const char kind = *++cause;
             if (kind == 's') message.put(reinterpret_cast<const char *>(a));
-            else if (kind == 'x') message.put("0x"), message.put(a, 16);
-            else if (kind == 'd' && int64_t(a) < 0) message.put('-'), message.put(0 - a, 10);
-            else message.put(a, 10);
+            else if (kind == 'x') message.put("0x"), message.put<16>(a);
+            else if (kind == 'd' && int64_t(a) < 0) message.put('-'), message.put<10>(0 - a);
+            else message.put<10>(a);
             a = b, b = c;
         }
         *message.next = 0;

@@ -94,7 +94,8 @@ struct Transfer {
         at = size_t(share.rank) * most, left_in_piece = most;
     }
 
-    OXSHMEM_DEVICE void next(Errand &errand) {
+    // Inlined, it would keep registers through the call that posts the request.
+    OXSHMEM_COLD void next(Errand &errand) {
         uint32_t length = uint32_t(lesser<size_t>(left_in_piece, bytes - at));
         const mlx5::Address target = theirs(link, symmetric + at, length);
         errand.transfer(opcode, target);
