@@ -143,10 +143,11 @@ pub(crate) struct Segments {
 
 impl Segments {
     pub fn new(reservation: Reservation) -> Result<Self> {
+        let statics = statics::shared()?;
         let segments = Self {
             heap: GrowingFile::new(c"oxshmem-heap", reservation.heap, reservation.heap_align())?,
             boards: GrowingFile::new(c"oxshmem-boards", reservation.boards, 1)?,
-            statics: SharedStatics::get(),
+            statics,
             extents: Default::default(),
             program: Program::this(),
         };

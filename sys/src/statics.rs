@@ -6,7 +6,7 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::ptr::{self, NonNull};
 use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -21,6 +21,8 @@ use crate::program::{Pages, Program};
 /// The executable's static variables, on a file that other processes can map.
 pub struct SharedStatics {
     file: SharedFile,
+    /// The file's device and inode, which tell whether the descriptor is still its own.
+    identity: (u64, u64),
     /// The addresses that the file covers. Read-only segments between the writable ones are copied, not replaced.
     span: Range<usize>,
     pages: Vec<Pages>,
@@ -36,12 +38,17 @@ impl SharedStatics {
         unsafe { SHARED.load(Ordering::Acquire).as_ref() }
     }
 
-    /// Shares the statics, unless that has been done.
+    /// Whether the descriptor is still open. A program may close all that it did not open itself, as with `closefrom`.
+    pub fn is_open(&self) -> bool {
+        identity(&self.file).is_ok_and(|now| now == self.identity)
+    }
+
+    /// Shares the statics, unless they are on a file that is open.
     ///
     /// # Safety
     /// No other thread writes to the executable's data meanwhile: such a write could be lost.
     pub unsafe fn share() -> io::Result<()> {
-        if Self::get().is_some() {
+        if Self::get().is_some_and(Self::is_open) {
             return Ok(());
         }
         let pages = Program::this().data_pages();
@@ -49,7 +56,7 @@ impl SharedStatics {
         let span = first.range.start..last.range.end;
         let file = SharedFile::new(c"oxshmem-statics")?;
         file.set_len(span.len())?;
-        let statics = Box::leak(Box::new(Self { file, span, pages }));
+        let statics = Box::leak(Box::new(Self { identity: identity(&file)?, file, span, pages }));
 
         static FORK_HANDLERS: Once = Once::new();
         // SAFETY: the handlers do nothing until `SHARED` is set.
@@ -58,10 +65,7 @@ impl SharedStatics {
         });
 
         // In a static link this library's own data is being moved too, so nothing below allocates or sets a static.
-        for pages in &statics.pages {
-            statics.copy_in(pages.range.start..pages.zeroed_from)?;
-            for_each_touched(pages.zeroed_from..pages.range.end, |page| statics.copy_in(page))?;
-        }
+        statics.for_each_used(|range| statics.copy_in(range))?;
         for (offset, range) in statics.writable() {
             let (at, len) = (non_zero(range.start)?, non_zero(range.len())?);
             let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
@@ -84,6 +88,14 @@ impl SharedStatics {
         writable.map(|pages| (pages.range.start - self.span.start, pages.range.clone()))
     }
 
+    /// Calls `visit` on the ranges of addresses that may hold more than zeros.
+    fn for_each_used(&self, mut visit: impl FnMut(Range<usize>) -> io::Result<()>) -> io::Result<()> {
+        self.pages.iter().try_for_each(|pages| {
+            visit(pages.range.start..pages.zeroed_from)?;
+            for_each_touched(pages.zeroed_from..pages.range.end, &mut visit)
+        })
+    }
+
     fn copy_in(&self, mut range: Range<usize>) -> io::Result<()> {
         while !range.is_empty() {
             let (fd, offset) = (self.as_fd().as_raw_fd(), range.start - self.span.start);
@@ -98,6 +110,14 @@ impl SharedStatics {
     /// A private copy of the file. Its holes are skipped, since reading them would allocate them.
     fn snapshot(&self) -> io::Result<Mapping> {
         let copy = Mapping::anonymous(self.span.len(), READ_WRITE)?;
+        if !self.is_open() {
+            // SAFETY: the range is mapped, and `copy` has room for the whole span.
+            let visit = |range: Range<usize>| unsafe {
+                copy.as_ptr().add(range.start - self.span.start).copy_from(range.start as *const u8, range.len());
+                Ok(())
+            };
+            return self.for_each_used(visit).map(|()| copy);
+        }
         let mut end = 0;
         loop {
             let start = match lseek(&self.file, end, Whence::SeekData) {
@@ -121,7 +141,11 @@ impl AsFd for SharedStatics {
     }
 }
 
-/// Calls `visit` on each page of the anonymous `range` that holds more than zeros.
+fn identity(file: &SharedFile) -> io::Result<(u64, u64)> {
+    file.0.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Calls `visit` on each page of `range` that holds more than zeros.
 fn for_each_touched(range: Range<usize>, mut visit: impl FnMut(Range<usize>) -> io::Result<()>) -> io::Result<()> {
     let page = page_size();
     let mut visit_unless_zero = |address: usize| {
@@ -147,10 +171,15 @@ fn for_each_touched(range: Range<usize>, mut visit: impl FnMut(Range<usize>) -> 
 
 /// Whether it is certain that no page of this process is out on swap, where `mincore` would miss it.
 fn nothing_is_swapped() -> bool {
+    // The first is slower to read, but counts shared pages too.
+    let (path, key) = match SharedStatics::get() {
+        Some(_) => ("/proc/self/smaps_rollup", &b"Swap:"[..]),
+        None => ("/proc/self/status", &b"VmSwap:"[..]),
+    };
     let mut status = [0; 8 << 10];
-    let len = File::open("/proc/self/status").and_then(|file| file.read_at(&mut status, 0)).unwrap_or(0);
+    let len = File::open(path).and_then(|file| file.read_at(&mut status, 0)).unwrap_or(0);
     let mut lines = status[..len].split(|&byte| byte == b'\n');
-    lines.any(|line| line.strip_prefix(b"VmSwap:").is_some_and(|size| size.trim_ascii() == b"0 kB"))
+    lines.any(|line| line.strip_prefix(key).is_some_and(|size| size.trim_ascii() == b"0 kB"))
 }
 
 thread_local! {
@@ -186,6 +215,8 @@ extern "C" fn after_fork_in_child() {
     }
     // Relaxed: the child has one thread.
     SHARED.store(ptr::null_mut(), Ordering::Relaxed);
-    // SAFETY: nothing refers to the file any more. Left open, it would keep the parent's pages alive.
-    unsafe { libc::close(statics.as_fd().as_raw_fd()) };
+    if statics.is_open() {
+        // SAFETY: nothing refers to the file any more. Left open, it would keep the parent's pages alive.
+        unsafe { libc::close(statics.as_fd().as_raw_fd()) };
+    }
 }

@@ -97,6 +97,12 @@ static void *count(void *unused)
     return unused;
 }
 
+static void *idle(void *unused)
+{
+    pause();
+    return unused;
+}
+
 int main(int argc, char **argv)
 {
     pthread_t thread;
@@ -113,6 +119,17 @@ int main(int argc, char **argv)
         CHECK(pthread_create(&thread, NULL, count, NULL) == 0);
         start();
         CHECK(pthread_join(thread, NULL) == 0 && counted == 20000000);
+    } else if (strncmp(argv[1], "close", 5) == 0) {
+        /* As a daemon would. The numbers then go to other files. */
+        zeroed = 9;
+        for (int number = 3; number < 64; number++)
+            close(number);
+        CHECK(dup(0) == 3 && dup(0) == 4);
+        fork_a_child();
+        if (strcmp(argv[1], "close_with_threads") == 0)
+            CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
+        start();
+        CHECK(zeroed == 9);
     } else if (strcmp(argv[1], "strangers") == 0) {
         start();
         among_strangers();

@@ -34,6 +34,16 @@ fn a_forked_child_has_private_statics_and_a_thread_started_before_init_loses_no_
 }
 
 #[test]
+fn a_program_may_close_every_descriptor_before_init_unless_it_has_threads_by_then() {
+    for library in LIBRARIES {
+        let program = Built::c(&[&["statics.c"], library].concat());
+        program.passes_on_quick_routes(2, &["close"]);
+        let job = ending(program.job(2, &[""; 0]).arg("close_with_threads"));
+        assert!(job.status == Some(1) && job.stderr.contains("the program has closed the descriptor"), "{job:?}");
+    }
+}
+
+#[test]
 fn a_gibibyte_of_untouched_bss_is_neither_copied_nor_read() {
     Built::c(&["statics.c", "-DLARGE"]).passes(2, &["plain"]);
 }
