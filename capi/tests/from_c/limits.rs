@@ -1,4 +1,7 @@
 //! Under a low `ulimit`, a job either works with what it has, or ends with one message that names the limit.
+//! A container's limits cost it nothing.
+
+use std::process::Command;
 
 use crate::harness::{Built, Ending, ending, tool};
 
@@ -30,4 +33,17 @@ fn statics_that_are_too_large_to_share_are_named_when_they_are_used() {
     let job = limited(&Built::c(&["soak.c", "-DBALLAST"]), 1, "-f 600");
     assert!(job.status == Some(1) && job.stderr.contains("a static that could not be shared"), "{job:?}");
     assert!(job.stderr.contains("ulimit -f"), "{job:?}");
+}
+
+#[test]
+fn in_a_container_every_pe_still_maps_its_neighbours() {
+    let program = Built::c(&["contained.c"]);
+    let oshrun = program.job(3, &[""; 0]);
+    let job = ending(
+        Command::new(&program.path).arg(oshrun.get_program()).args(oshrun.get_args()).env_remove("LD_LIBRARY_PATH"),
+    );
+    match job.status {
+        Some(77) => oxshmem::testing::skip("a job in a container", "the right to make user namespaces"),
+        status => assert!(status == Some(0) && job.stderr.is_empty(), "{job:?}"),
+    }
 }
