@@ -80,7 +80,7 @@ impl Team {
         };
         let call = Call { root: root as u32, ..Call::new(Kind::Broadcast, len) };
         // SAFETY: checked above.
-        unsafe { run!(self.enter()?, broadcast(call, dest, source, len, root)) }
+        unsafe { run!(self.enter_unanswered(call)?, broadcast(call, dest, source, len, root)) }
     }
 
     /// Combines the members' `count` elements at `source` into every `dest`, which may be `source`.
@@ -128,7 +128,7 @@ impl Team {
         let kind = if scan == Scan::Inclusive { Kind::InclusiveScan } else { Kind::ExclusiveScan };
         let (call, len) = self.check_combining(kind, reducer, dest, source, count)?;
         // SAFETY: checked above.
-        unsafe { run!(self.enter()?, scan(call, reducer, scan, dest, source, len)) }
+        unsafe { run!(self.enter_unanswered(call)?, scan(call, reducer, scan, dest, source, len)) }
     }
 
     /// Concatenates the members' sources, each of its own `len`, in every `dest`, and returns the total. It is an error
@@ -207,6 +207,13 @@ impl Team {
     pub(crate) fn agree<const N: usize>(&self, call: Call, values: [usize; N]) -> Result<[usize; N]> {
         self.routes().complete()?;
         self.enter()?.agree(call, values)
+    }
+
+    /// A barrier that gives every member the exclusive or of their `share`s.
+    pub(crate) fn cancel(&self, call: Call, mut share: u64) -> Result<u64> {
+        self.routes().complete()?;
+        self.enter()?.reduce_values(call, &Reducer::of::<u64, Xor>(), bytemuck::bytes_of_mut(&mut share))?;
+        Ok(share)
     }
 
     unsafe fn concatenate(

@@ -52,6 +52,7 @@ impl Team {
         let _span = self.span("destroy", Setup);
         self.boards.gpu.get().map_or(Ok(()), |gpu| gpu.release(&self))?;
         let mut state = self.enter()?;
+        self.boards.tallies.close(self.id);
         // Between nodes, this is the last chance to read a letter that shows a mismatch in which nobody waited.
         if let State { node, across: Some(across), .. } = &mut *state {
             Across::of(&mut **across).sync(node, Call::new(Kind::Destroy, 0))?;

@@ -90,7 +90,6 @@ impl Process {
     }
 }
 
-/// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
 /// Holds a start to `OXSHMEM_TIMEOUT` until the result is dropped. Its waits are the launcher's, which report nothing.
 fn watch_start() -> Result<Option<mpsc::Sender<()>>> {
     // A bad setting is reported once the PEs have met, so that only one of them prints it.
@@ -107,6 +106,7 @@ fn watch_start() -> Result<Option<mpsc::Sender<()>>> {
     spawn_helper("start", watch).map(|_| Some(sender)).map_err(Error::system("start a thread"))
 }
 
+/// Lends the bootstrap, for set-up that follows init. Every PE calls it at the same point.
 pub(super) fn with_bootstrap<T>(exchange: impl FnOnce(&mut Bootstrap) -> Result<T>) -> Result<T> {
     exchange(lock().bootstrap.as_mut().ok_or(Error::NotInitialized)?)
 }

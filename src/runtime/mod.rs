@@ -27,7 +27,7 @@ use crate::net::Network;
 use crate::route::{Members, Routes};
 use crate::segment::Segments;
 use crate::settings::{Environment, Settings};
-use crate::team::{Boards, Call, Kind, Team};
+use crate::team::{Account, Boards, Call, Kind, Team};
 use crate::trace::{self, Event};
 
 /// The library between init and finalize. A process has at most one.
@@ -94,7 +94,10 @@ impl Runtime {
     fn stop(&self, bootstrap: &mut Bootstrap) -> Result<()> {
         let span = trace::span(|| Event::new("shmem_finalize", trace::Kind::Setup));
         self.retire_gpu()?;
-        self.world.barrier_as(Call::new(Kind::Finalize, 0))?;
+        let (share, accounts) = self.world.boards.tallies.sum_up();
+        if self.world.cancel(Call::new(Kind::Finalize, 0), share)? != 0 {
+            return Err(Account::explain(&bootstrap.allgather(&accounts)?));
+        }
         if let Some(network) = &self.world.routes().network {
             network.transport.close(bootstrap)?;
         }

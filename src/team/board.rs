@@ -229,11 +229,7 @@ impl<W: Waiter> Board<W> {
             let posted = [mine, theirs].iter().all(|slot| slot.step.load(Acquire) == step) && step != 0;
             (posted && mine.call() != theirs.call()).then(|| Call::mismatch(me, mine.call(), pe, theirs.call()))
         });
-        differing.unwrap_or_else(|| {
-            Error::Mismatch(format!(
-                "PE {me} and PE {pe} disagreed about the root or size of an earlier broadcast or scan."
-            ))
-        })
+        differing.unwrap_or_else(|| Call::earlier_mismatch(me, pe))
     }
 
     #[inline]

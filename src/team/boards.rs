@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::GpuCollectives;
-use super::Seat;
 use super::board::{Board, ROUNDS, Slot, Waiter};
+use super::{GpuCollectives, Seat, Tallies};
 use crate::error::{Error, Result};
 use crate::mem::Allocator;
 use crate::route::{Members, Routes};
@@ -40,6 +39,7 @@ pub(crate) struct Boards {
     allocator: Mutex<Allocator>,
     /// Where collectives on GPU memory go instead, once there is any.
     pub gpu: OnceLock<Arc<dyn GpuCollectives>>,
+    pub tallies: Tallies,
 }
 
 impl Boards {
@@ -56,7 +56,7 @@ impl Boards {
     pub fn new(routes: Arc<Routes>, capacity: usize) -> Self {
         let mut allocator = Allocator::new(capacity);
         allocator.allocate(size_of::<Notice>(), 1);
-        Self { routes, gpu: OnceLock::new(), allocator: Mutex::new(allocator) }
+        Self { routes, gpu: OnceLock::new(), tallies: Tallies::default(), allocator: Mutex::new(allocator) }
     }
 
     /// The world numbers of those `members` who are on this node, in the team's order.

@@ -119,6 +119,14 @@ impl Call {
              The PEs of a team must make the same collective calls, in the same order."
         ))
     }
+
+    /// The same for calls that are no longer known.
+    #[cold]
+    pub fn earlier_mismatch(me: usize, pe: usize) -> Error {
+        Error::Mismatch(format!(
+            "PE {me} and PE {pe} disagreed about the root or size of an earlier broadcast or scan."
+        ))
+    }
 }
 
 impl fmt::Display for Call {

@@ -8,6 +8,7 @@ mod call;
 mod gpu;
 mod seat;
 mod sync;
+mod tally;
 
 use std::any::Any;
 use std::cell::UnsafeCell;
@@ -23,6 +24,8 @@ pub use call::{Class, Operation, ReduceOp};
 pub use gpu::Collective;
 pub(crate) use gpu::GpuCollectives;
 pub(crate) use seat::Seat;
+pub(crate) use tally::Account;
+use tally::{Tallies, Tally};
 
 use crate::ctx::Context;
 use crate::error::{Error, Result, message};
@@ -37,6 +40,7 @@ pub struct Team {
     /// Whether a thread has the state. Not a mutex: nobody may wait for it, and giving it up is a plain store.
     busy: AtomicBool,
     state: UnsafeCell<State>,
+    tally: Arc<Tally>,
 }
 
 /// What a collective changes.
@@ -67,6 +71,7 @@ impl Team {
         across: Option<Box<dyn Any + Send>>,
     ) -> Self {
         let (id, context) = (seat.team, Context::new(seat.routes.clone(), seat.members.clone()));
+        let tally = boards.tallies.open(&seat);
         // SAFETY: the caller's.
         let node = unsafe { boards.join(seat, local, board_offset) };
         Self {
@@ -75,6 +80,7 @@ impl Team {
             boards: boards.clone(),
             busy: AtomicBool::new(false),
             state: UnsafeCell::new(State { node, across, board_offset, splits: 0 }),
+            tally,
         }
     }
 
@@ -130,6 +136,12 @@ impl Team {
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         // Acquire: pairs with the Release in `Entered::drop`.
         if self.busy.swap(true, Ordering::Acquire) { Err(Error::TeamBusy) } else { Ok(Entered(self)) }
+    }
+
+    /// Starts a collective that some members may leave without having heard from any other.
+    #[inline]
+    pub(crate) fn enter_unanswered(&self, call: Call) -> Result<Entered<'_>> {
+        self.enter().inspect(|_| self.tally.note(call))
     }
 }
 
