@@ -48,7 +48,7 @@ fn end(status: i32, message: Option<&str>, cleanup: fn()) -> ! {
         if tree.is_some() || oshrun::is_ancestor() {
             print(message.as_deref());
         } else {
-            foreign::print_once(message.as_deref());
+            foreign::print_once(status, message.as_deref());
         }
         if !oshrun::is_ancestor() {
             foreign::abandon(status);
@@ -73,7 +73,7 @@ pub(crate) fn end_this_pe(status: i32) -> ! {
 
 /// Exits as all the other PEs are doing, so that the launcher has none to kill or to blame.
 pub(crate) fn exit_with_the_others(status: i32) -> ! {
-    in_time(|| foreign::finalize(true));
+    within(FLUSH_LIMIT, || foreign::finalize(true));
     exit_now(status)
 }
 
@@ -85,7 +85,7 @@ pub(crate) fn print(message: Option<&str>) {
 }
 
 pub(crate) fn flush_in_time() {
-    in_time(flush);
+    within(FLUSH_LIMIT, flush);
 }
 
 /// The streams that are least likely to be locked for long come first.
@@ -95,14 +95,12 @@ fn flush() {
     flush_c_streams();
 }
 
-/// Waits a limited time for `work`.
-fn in_time(work: fn()) {
+/// The result of `work`, unless that takes longer than `limit`.
+pub(crate) fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (done, wait) = mpsc::channel();
-    _ = spawn_helper("exit", move || {
-        work();
-        done.send(())
-    });
-    _ = wait.recv_timeout(FLUSH_LIMIT);
+    // A late result is kept, since the process is ending and dropping it could disturb that.
+    _ = spawn_helper("exit", move || std::mem::forget(done.send(work())));
+    wait.recv_timeout(limit).ok()
 }
 
 /// Returns only on the first thread to get here, which ends the process.

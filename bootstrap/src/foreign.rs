@@ -3,19 +3,20 @@
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
 use std::{env, io};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::sys::stat::fstat;
 use oxshmem_sys::process::{Mpi, at_exit, has_symbol, mpi_state};
-use oxshmem_sys::{pmix, threads};
+use oxshmem_sys::{crash, pmix, threads};
 use socket2::Socket;
 
 use crate::error::{Error, Result};
 use crate::introduction::{Introducer, introduce};
 use crate::proof::{self, Secret};
-use crate::{Bootstrap, door, ending, pmi1};
+use crate::{Bootstrap, absence, door, ending, pmi1, tree};
 
 const PMIX: &str = "a PMIx launcher";
 const PMI: &str = "a PMI launcher";
@@ -40,10 +41,16 @@ pub(crate) trait Store: Send + Sync {
     /// Waits for every PE, and makes what they have put visible.
     fn fence(&self) -> io::Result<()>;
     fn get(&self, rank: usize, key: &str) -> io::Result<Vec<u8>>;
+    /// The rank and the process id of each PE of this node, once all have been started, if the launcher tells.
+    fn started_here(&self) -> Option<Vec<(usize, i32)>> {
+        None
+    }
     /// Called once the PEs can reach each other.
     fn release(&self) {}
     /// Tells the launcher that this process's exit is orderly. With `for_all`, it speaks for an MPI library too.
     fn finalize(&self, for_all: bool);
+    /// Has the launcher end the job.
+    fn abort(&self, status: i32);
     /// A socket at whose closing the launcher would kill the other PEs before they could say why.
     fn tripwire(&self) -> Option<BorrowedFd<'_>> {
         None
@@ -65,6 +72,14 @@ impl Store for pmix::Client {
 
     fn get(&self, rank: usize, key: &str) -> io::Result<Vec<u8>> {
         self.get(rank, key)
+    }
+
+    fn started_here(&self) -> Option<Vec<(usize, i32)>> {
+        self.local_processes()
+    }
+
+    fn abort(&self, status: i32) {
+        self.abort(status);
     }
 
     fn release(&self) {
@@ -100,8 +115,15 @@ static SESSION: OnceLock<Session> = OnceLock::new();
 /// Whether the launcher should take an exit now for a failure.
 static INSIDE: AtomicBool = AtomicBool::new(true);
 static EXITING: AtomicBool = AtomicBool::new(false);
+/// The process that has begun to join, and whether that showed it to be a mere child of a PE. They guard no data.
+static JOINER: AtomicU32 = AtomicU32::new(0);
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
-fn number(name: &str) -> Option<usize> {
+/// How long a PE that fails before `shmem_init` waits for the others, so that they can agree on one message. It is longer
+/// than `mpirun` takes to end a job, so one that starts after the message does not get to repeat it.
+const MEETING_LIMIT: Duration = Duration::from_millis(1200);
+
+pub(crate) fn number(name: &str) -> Option<usize> {
     env::var(name).ok()?.parse().ok()
 }
 
@@ -112,7 +134,9 @@ fn pmi_socket() -> Option<io::Result<Socket>> {
 
 /// `None` if no launcher started this process.
 pub(crate) fn join() -> Result<Option<Bootstrap>> {
-    try_to_join().map_err(|error| match error {
+    // Relaxed: see `JOINER`.
+    JOINER.store(std::process::id(), Ordering::Relaxed);
+    try_to_join().inspect(|joined| IS_CHILD.store(joined.is_none(), Ordering::Relaxed)).map_err(|error| match error {
         Error::Join { launcher, .. } if mpi_state() == Mpi::Finalized => {
             Error::Join { launcher, cause: "MPI_Finalize has taken leave of it. Call shmem_init before that.".into() }
         }
@@ -129,7 +153,9 @@ fn try_to_join() -> Result<Option<Bootstrap>> {
     let (launcher, opened) = match pmi_socket() {
         Some(Ok(socket)) => (PMI, open_pmi(socket)),
         _ if env::var_os("PMIX_RANK").is_some() => (PMIX, open_pmix()),
-        Some(Err(error)) => (PMI, Err(io::Error::other(format!("a wrapper has closed the socket PMI_FD: {error}")))),
+        Some(Err(error)) => {
+            (PMI, Err(io::Error::other(format!("a wrapper, or the program, has closed the socket PMI_FD: {error}"))))
+        }
         None => match UNJOINABLE.iter().find(|(size, ..)| number(size).is_some_and(|size| size > 1)) {
             Some(&(size, launcher, advice)) => (launcher, Err(io::Error::other(format!("{size} is set. {advice}")))),
             None => return Ok(None),
@@ -146,6 +172,10 @@ fn try_to_join() -> Result<Option<Bootstrap>> {
         // A neighbour holds it open for life, and so leaves this PE's death to the watchers. MPICH's `mpiexec` would end
         // the job in silence, and with status 0 if that is this PE's.
         std::mem::forget(bootstrap.pass_to_neighbour(socket)?);
+    }
+    if launcher == PMI && number("MPI_LOCALRANKID").is_some() {
+        // At a crash, that `mpiexec` kills the watchers at once, and names only a process id.
+        crash::announce_as(&format!("oxshmem: PE {rank}"));
     }
     store.release();
     // No PE may begin MPI's exchanges while the server has yet to see another one leave.
@@ -185,6 +215,12 @@ fn claim(identity: &[u8]) -> Option<Option<Socket>> {
     (!taken).then_some(listener)
 }
 
+/// Takes a part that one of this job's PEs on this node is to play. `None` if another has it.
+pub(crate) fn claim_for_the_node(part: &str) -> Option<Option<Socket>> {
+    let daemon = pmi_socket().and_then(|socket| getsockopt(&socket.ok()?, PeerCredentials).ok()).map(|it| it.pid());
+    claim(format!("{part} {daemon:?} {:?}", ["PMIX_NAMESPACE", "PMIX_SERVER_URI2"].map(env::var_os)).as_bytes())
+}
+
 /// An implicit finalize may run before or after [`on_exit`], so whichever comes last tells the launcher.
 pub(crate) fn set_inside(inside: bool) {
     // SeqCst, here and in `on_exit`: each sets its flag and reads the other's, so one of them sees both.
@@ -217,25 +253,43 @@ pub(crate) fn leave_to_the_watchers() {
     }
 }
 
-/// Prints why this process fails before it has joined. Its siblings probably fail alike, so one speaks for the node.
-pub(crate) fn print_once(message: Option<&str>) {
-    if message.is_none() || ["PMI_FD", "PMIX_RANK"].iter().all(|name| env::var_os(name).is_none()) {
+/// Says why this process fails before it has joined. The others probably fail alike, so it joins them after all, and
+/// lets the watchers choose one message. If some do not come in time, one PE speaks for each node.
+pub(crate) fn print_once(status: i32, message: Option<&str>) {
+    // Relaxed: see `JOINER`.
+    let (joiner, is_child) = (JOINER.load(Ordering::Relaxed), || IS_CHILD.load(Ordering::Relaxed));
+    let is_launched = ["PMI_FD", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some());
+    if message.is_none() || !is_launched || ![0, std::process::id()].contains(&joiner) || is_child() {
         return ending::print(message);
     }
-    let claimed = claim(format!("speaker for the children of {}", nix::unistd::getppid()).as_bytes());
-    ending::print(message.filter(|_| claimed.is_some()));
-    // The claim ends with this process, and the first exit has the launcher kill the rest.
-    std::mem::forget(claimed);
-    std::thread::sleep(ending::LINGER);
+    let speaker = claim_for_the_node("speaker");
+    // The others may be in `MPI_Init`, which would take this PE's fence for its own.
+    let would_confuse_mpi = has_symbol(c"PMPI_Init") && mpi_state() == Mpi::Unused;
+    if joiner == 0
+        && !would_confuse_mpi
+        && let Some(Ok(Some(_membership))) = ending::within(MEETING_LIMIT, join)
+        && let Some(tree) = tree::current()
+    {
+        tree.request_end(status, message.map(Into::into));
+    }
+    let speaks = speaker.is_some() || is_child();
+    ending::print(message.filter(|_| speaks));
+    // The first exit has the launcher kill the rest, so the speaker's must be the first.
+    std::thread::sleep(if speaks { ending::LINGER } else { MEETING_LIMIT });
+    std::mem::forget(speaker);
 }
 
-/// Makes sure that the launcher ends the job when this process fails without having joined it.
+/// Makes sure that the launcher ends the job when this process fails and no watcher ends it.
 pub(crate) fn abandon(status: i32) {
-    if SESSION.get().is_none()
-        && let Some(Ok(socket)) = pmi_socket()
-        && fstat(&socket).is_ok_and(|stat| claim(&stat.st_ino.to_le_bytes()).is_some())
-    {
-        pmi1::abort(&socket, status);
+    match (SESSION.get(), pmi_socket()) {
+        // Relaxed: it guards no data here. It is also set until the PE has joined.
+        (Some(session), _) if session.pid == std::process::id() && INSIDE.load(Ordering::Relaxed) => {
+            _ = ending::within(ending::LINGER, move || session.store.abort(status));
+        }
+        (None, Some(Ok(socket))) if fstat(&socket).is_ok_and(|stat| claim(&stat.st_ino.to_le_bytes()).is_some()) => {
+            pmi1::abort(&socket, status);
+        }
+        _ => {}
     }
 }
 
@@ -279,8 +333,8 @@ impl Introducer for Exchange {
         self.broadcast(all)
     }
 
-    fn share_secret(&mut self, _size: usize) -> Result<Secret> {
+    fn share_secret(&mut self, size: usize) -> Result<Secret> {
         let mut secret = proof::new_secret()?;
-        self.broadcast(&mut secret).map(|()| secret)
+        absence::watch(self.store, self.rank, size, || self.broadcast(&mut secret)).map(|()| secret)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A launcher only introduces the PEs to each other. Every exchange after that runs over their own sockets.
 
+mod absence;
 mod collectives;
 pub mod control;
 mod door;

@@ -97,6 +97,10 @@ impl Store for Client {
         from_hex(&value).ok_or_else(|| io::Error::other(format!("it garbled the value of {key}")))
     }
 
+    fn abort(&self, status: i32) {
+        abort(&self.socket, status);
+    }
+
     fn tripwire(&self) -> Option<BorrowedFd<'_>> {
         Some(self.socket.as_fd())
     }

@@ -1,6 +1,7 @@
 //! System calls and run-time loaded libraries for oxshmem.
 
 pub mod capacity;
+pub mod crash;
 mod declare;
 pub mod descriptors;
 pub mod fabric;
@@ -12,6 +13,7 @@ pub mod mapping;
 pub mod numa;
 pub mod pmix;
 pub mod process;
+pub mod process_table;
 pub mod program;
 pub mod service;
 mod skip;

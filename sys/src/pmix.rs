@@ -7,12 +7,18 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 const LIBRARY: &str = "libpmix.so.2";
 const BOOL: u16 = 1;
+const STRING: u16 = 3;
 const UINT32: u16 = 14;
+const INFO: u16 = 24;
 const BYTE_OBJECT: u16 = 27;
+const PROC_INFO: u16 = 38;
+const DATA_ARRAY: u16 = 39;
 const GLOBAL: u8 = 3;
 const RANK_WILDCARD: u32 = u32::MAX - 1;
 const JOB_SIZE: &CStr = c"pmix.job.size";
 const COLLECT_DATA: &CStr = c"pmix.collect";
+const NSPACE: &CStr = c"pmix.nspace";
+const LOCAL_PROC_TABLE: &CStr = c"pmix.qry.lptable";
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -32,6 +38,9 @@ union Data {
     flag: bool,
     uint32: u32,
     bytes: Bytes,
+    string: *const u8,
+    array: *const Array,
+    process: *const ProcInfo,
     largest: [usize; 3],
 }
 
@@ -49,16 +58,50 @@ struct Info {
     value: Value,
 }
 
+impl Info {
+    fn new(key: &CStr, kind: u16, data: Data) -> Self {
+        let mut info = Self { key: [0; 512], flags: 0, value: Value { kind, data } };
+        info.key[..key.count_bytes()].copy_from_slice(key.to_bytes());
+        info
+    }
+}
+
+#[repr(C)]
+struct Array {
+    kind: u16,
+    length: usize,
+    start: *const c_void,
+}
+
+#[repr(C)]
+struct ProcInfo {
+    proc: Proc,
+    host_and_executable: [*const c_char; 2],
+    pid: i32,
+    exit_code: c_int,
+    state: u8,
+}
+
+#[repr(C)]
+struct Query {
+    keys: *const *const c_char,
+    qualifiers: *const Info,
+    qualifier_count: usize,
+}
+
 /// A connection to the PMIx server that started this process. An MPI library in the process shares it.
 pub struct Client {
     me: Proc,
     initialized: unsafe extern "C" fn() -> c_int,
     finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *const Proc, usize) -> c_int,
     put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> c_int,
     commit: unsafe extern "C" fn() -> c_int,
     fence: unsafe extern "C" fn(*const Proc, usize, *const Info, usize) -> c_int,
     get: unsafe extern "C" fn(*const Proc, *const c_char, *const Info, usize, *mut *mut Value) -> c_int,
     error_string: unsafe extern "C" fn(c_int) -> *const c_char,
+    /// Since version 4.
+    query: Option<unsafe extern "C" fn(*const Query, usize, *mut *const Info, *mut usize) -> c_int>,
 }
 
 /// Checks that the library can be loaded.
@@ -85,11 +128,13 @@ impl Client {
                     me: Proc { nspace: [0; 256], rank: 0 },
                     initialized: *library.get(c"PMIx_Initialized")?,
                     finalize: *library.get(c"PMIx_Finalize")?,
+                    abort: *library.get(c"PMIx_Abort")?,
                     put: *library.get(c"PMIx_Put")?,
                     commit: *library.get(c"PMIx_Commit")?,
                     fence: *library.get(c"PMIx_Fence")?,
                     get: *library.get(c"PMIx_Get")?,
                     error_string: *library.get(c"PMIx_Error_string")?,
+                    query: library.get(c"PMIx_Query_info").ok().map(|query| *query),
                 };
                 Ok((init, client))
             }
@@ -123,8 +168,7 @@ impl Client {
 
     /// Waits for every process, and collects what they have put.
     pub fn fence(&self) -> io::Result<()> {
-        let mut collect = Info { key: [0; 512], flags: 0, value: Value { kind: BOOL, data: Data { flag: true } } };
-        collect.key[..COLLECT_DATA.count_bytes()].copy_from_slice(COLLECT_DATA.to_bytes());
+        let collect = Info::new(COLLECT_DATA, BOOL, Data { flag: true });
         // SAFETY: each pointer leads to one record, which outlives the call.
         self.check("PMIx_Fence", unsafe { (self.fence)(&Proc { rank: RANK_WILDCARD, ..self.me }, 1, &collect, 1) })
     }
@@ -137,6 +181,39 @@ impl Client {
             libc::free(data.bytes.start.cast_mut().cast());
             bytes
         })
+    }
+
+    /// The rank and the process id of each of the job's processes on this node. `None` if the server does not tell, or has
+    /// yet to start one. The answer's memory is never freed, since only newer versions have a call for that.
+    pub fn local_processes(&self) -> Option<Vec<(usize, i32)>> {
+        let job = Info::new(NSPACE, STRING, Data { string: self.me.nspace.as_ptr() });
+        let keys = [LOCAL_PROC_TABLE.as_ptr(), ptr::null()];
+        let query = Query { keys: keys.as_ptr(), qualifiers: &job, qualifier_count: 1 };
+        let (mut answer, mut count) = (ptr::null(), 0);
+        // SAFETY: the arguments outlive the call, and each part of its answer is read as the type that it is marked with.
+        unsafe {
+            let is_answered = self.query?(&query, 1, &mut answer, &mut count) == 0 && count == 1;
+            let table = answer.as_ref().filter(|answer| is_answered && answer.value.kind == DATA_ARRAY)?;
+            let &Array { kind, length, start } = table.value.data.array.as_ref()?;
+            let row = |index| match kind {
+                PROC_INFO => start.cast::<ProcInfo>().add(index).as_ref(),
+                // Open MPI 4 wraps each.
+                INFO => match &(*start.cast::<Info>().add(index)).value {
+                    Value { kind: PROC_INFO, data } => data.process.as_ref(),
+                    _ => None,
+                },
+                _ => None,
+            };
+            (0..length)
+                .map(|index| row(index).filter(|it| it.pid > 0).map(|it| (it.proc.rank as usize, it.pid)))
+                .collect()
+        }
+    }
+
+    /// Has the server end the whole job with `status`. It may never return.
+    pub fn abort(&self, status: i32) {
+        // SAFETY: the message is a C string, and no processes stand for all.
+        unsafe { (self.abort)(status, c"".as_ptr(), ptr::null(), 0) };
     }
 
     /// Gives up one share of the connection: this client's, or after that an MPI library's. Returns whether there was one.
@@ -189,12 +266,24 @@ mod tests {
             ("sizeof(pmix_info_t)", size_of::<Info>()),
             ("offsetof(pmix_info_t, value)", offset_of!(Info, value)),
             ("sizeof(pmix_scope_t)", size_of_val(&GLOBAL)),
+            ("offsetof(pmix_data_array_t, size)", offset_of!(Array, length)),
+            ("offsetof(pmix_data_array_t, array)", offset_of!(Array, start)),
+            ("sizeof(pmix_proc_info_t)", size_of::<ProcInfo>()),
+            ("offsetof(pmix_proc_info_t, pid)", offset_of!(ProcInfo, pid)),
+            ("sizeof(pmix_query_t)", size_of::<Query>()),
+            ("offsetof(pmix_query_t, qualifiers)", offset_of!(Query, qualifiers)),
             ("PMIX_BOOL", BOOL.into()),
+            ("PMIX_STRING", STRING.into()),
+            ("PMIX_INFO", INFO.into()),
+            ("PMIX_PROC_INFO", PROC_INFO.into()),
+            ("PMIX_DATA_ARRAY", DATA_ARRAY.into()),
             ("PMIX_UINT32", UINT32.into()),
             ("PMIX_BYTE_OBJECT", BYTE_OBJECT.into()),
             ("PMIX_GLOBAL", GLOBAL.into()),
             ("PMIX_RANK_WILDCARD", RANK_WILDCARD as usize),
             (&format!("__builtin_strcmp(PMIX_JOB_SIZE, {JOB_SIZE:?})"), 0),
+            (&format!("__builtin_strcmp(PMIX_NSPACE, {NSPACE:?})"), 0),
+            (&format!("__builtin_strcmp(PMIX_QUERY_LOCAL_PROC_TABLE, {LOCAL_PROC_TABLE:?})"), 0),
             (&format!("__builtin_strcmp(PMIX_COLLECT_DATA, {COLLECT_DATA:?})"), 0),
         ];
         let mut cc = Command::new("cc");
