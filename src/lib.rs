@@ -45,6 +45,7 @@ mod ipc;
 mod net;
 
 mod route;
+mod routine;
 
 mod ctx;
 

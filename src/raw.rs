@@ -12,11 +12,11 @@ pub use crate::error::{fatal, message};
 pub use crate::mem::{Atomic, AtomicOp, Strides, Width};
 pub use crate::net::{Completion, RDMA};
 pub use crate::route::{Members, View};
+pub use crate::routine::name_routine;
 pub use crate::runtime::{ActiveSet, Request, Runtime};
 pub use crate::segment::share_statics;
 pub use crate::settings::{Settings, size as parse_size};
 pub use crate::team::{Class, Collective, Operation, ReduceOp, Team};
-pub use crate::wait::name_waits;
 
 /// A PE's GPU, the driver beneath it, and the records that kernels take.
 pub mod gpu {

@@ -3,7 +3,7 @@
 //! Inlined puts, stores through `shmem_ptr`, NICs and GPUs wake nobody, so a sleeper wakes by itself and looks again.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -30,25 +30,6 @@ pub(crate) fn set_crowded(crowded: bool) {
 #[inline]
 pub(crate) fn crowded() -> bool {
     CROWDED.load(Ordering::Relaxed)
-}
-
-thread_local!(static ROUTINE: Cell<*const c_char> = const { Cell::new(std::ptr::null()) });
-
-/// Names the routine in which this thread's waits take place from now on, for the report of a stuck job.
-///
-/// # Safety
-/// `routine` is a C string that lives for ever.
-#[inline(always)]
-pub unsafe fn name_waits(routine: *const c_char) {
-    ROUTINE.set(routine);
-}
-
-/// The routine that this thread is in, if its callers name them.
-pub(crate) fn routine() -> Option<String> {
-    // SAFETY: `name_waits` was given a lasting C string.
-    Some(ROUTINE.get())
-        .filter(|name| !name.is_null())
-        .map(|name| unsafe { CStr::from_ptr(name) }.to_string_lossy().into())
 }
 
 /// The state of one wait.

@@ -228,6 +228,7 @@ impl Watcher {
     fn act(&mut self, action: Action) {
         match action {
             Action::End(status, message) => self.decide(status, Some(message)),
+            Action::Warn(warning) => ending::print(Some(&warning)),
             Action::Probe(probe) => {
                 // A child that has been stopped for long has no room, and must not hold up this watcher.
                 let has_room = |branch: &&Branch| {

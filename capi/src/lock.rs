@@ -13,7 +13,7 @@ pub unsafe fn set(at: Routine, lock: *mut c_long) {
 /// Zero means that the lock was taken.
 pub unsafe fn test(at: Routine, lock: *mut c_long) -> c_int {
     // SAFETY: the standard's.
-    (!at.check(unsafe { CtxHandle::DEFAULT.get(at).test_lock(lock) })).into()
+    (!at.check(unsafe { CtxHandle::DEFAULT.get(at.may_wait()).test_lock(lock) })).into()
 }
 
 pub unsafe fn clear(at: Routine, lock: *mut c_long) {

@@ -17,11 +17,11 @@ impl Routine {
         Self(name.as_ptr())
     }
 
-    /// Makes this the name under which a long wait is reported. Every routine that can wait for another PE calls it.
+    /// Makes this the name under which the thread is reported. Every routine that can wait or poll for another PE calls it.
     #[inline(always)]
     pub fn may_wait(self) -> Self {
         // SAFETY: it came from a static C string.
-        unsafe { raw::name_waits(self.0) };
+        unsafe { raw::name_routine(self.0) };
         self
     }
 
@@ -40,9 +40,10 @@ impl Routine {
     /// Traces a call, which lasts until the result is dropped.
     pub fn trace(self, ctx: Option<CtxHandle>, arguments: Arguments) -> raw::trace::Routine {
         let comma = if arguments.as_str() == Some("") { "" } else { ", " };
+        self.may_wait();
         match ctx {
-            Some(ctx) => raw::trace::Routine::enter(self.name(), format_args!("ctx={ctx:?}{comma}{arguments}")),
-            None => raw::trace::Routine::enter(self.name(), arguments),
+            Some(ctx) => raw::trace::Routine::enter(format_args!("ctx={ctx:?}{comma}{arguments}")),
+            None => raw::trace::Routine::enter(arguments),
         }
     }
 

@@ -37,7 +37,7 @@ pub unsafe fn until<T: Pod + PartialOrd + Debug>(at: Routine, ivar: *const T, cm
 #[inline(never)]
 pub unsafe fn test<T: Pod + PartialOrd + Debug>(at: Routine, ivar: *const T, cmp: c_int, value: T) -> c_int {
     // SAFETY: the standard's.
-    at.check(unsafe { CtxHandle::DEFAULT.get(at) }.test(ivar, comparison(at, cmp), value)).into()
+    at.check(unsafe { CtxHandle::DEFAULT.get(at.may_wait()) }.test(ivar, comparison(at, cmp), value)).into()
 }
 
 /// `cmp_value` or `cmp_values`.
@@ -60,7 +60,7 @@ impl<T: Pod + PartialOrd + Debug> Ivars<T> {
                 Values::Each(values) if values.is_null() && count > 0 => at.fail("cmp_values is NULL."),
                 Values::Each(values) => Comparands::Each(array(values, count)),
             };
-            let set = CtxHandle::DEFAULT.get(at).wait_set(ivars, count, comparison(at, cmp), values);
+            let set = CtxHandle::DEFAULT.get(at.may_wait()).wait_set(ivars, count, comparison(at, cmp), values);
             at.check(set).excluding(array(status, count))
         }
     }
@@ -84,19 +84,19 @@ unsafe fn list(mut next: *mut usize) -> impl FnMut(usize) {
 #[inline(never)]
 pub unsafe fn wait_until_all<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at.may_wait()) }.wait_all());
+    at.check(unsafe { ivars.set(at) }.wait_all());
 }
 
 #[inline(never)]
 pub unsafe fn wait_until_any<T: Pod + PartialOrd + Debug>(at: Routine, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at.may_wait()) }.wait_any()).unwrap_or(SIZE_MAX)
+    at.check(unsafe { ivars.set(at) }.wait_any()).unwrap_or(SIZE_MAX)
 }
 
 #[inline(never)]
 pub unsafe fn wait_until_some<T: Pod + PartialOrd + Debug>(at: Routine, indices: *mut usize, ivars: Ivars<T>) -> usize {
     // SAFETY: the standard's.
-    at.check(unsafe { ivars.set(at.may_wait()).wait_some(list(indices)) })
+    at.check(unsafe { ivars.set(at).wait_some(list(indices)) })
 }
 
 #[inline(never)]

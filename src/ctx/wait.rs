@@ -138,7 +138,7 @@ impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T
         let _span = span("test_all");
         for index in self.indices() {
             if !self.holds(index)? {
-                return self.routes.after_failed_test().map(|()| false);
+                return self.routes.after_failed_test(|| self.describe_poll(Some(index))).map(|()| false);
             }
         }
         Ok(true)
@@ -179,23 +179,31 @@ impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T
     /// The wait for the variable at `index`, or for any.
     #[cold]
     fn describe(&self, index: Option<usize>) -> Wait {
+        let what = format!("{}, until {}", crate::routine::name().unwrap_or("a wait"), self.condition(index));
+        Wait { what, needs: Needs::Store, unfinished: 0 }
+    }
+
+    #[cold]
+    fn describe_poll(&self, index: Option<usize>) -> String {
+        format!("polling with {}, until {}", crate::routine::name().unwrap_or("a test"), self.condition(index))
+    }
+
+    fn condition(&self, index: Option<usize>) -> String {
         let (cmp, place) =
             (self.cmp.symbol(), |index| self.routes.segments.describe(self.address + index * size_of::<T>()));
-        let condition = match (index, self.values) {
+        match (index, self.values) {
             (Some(index), _) => {
                 let now = self.load(index).map(|now| format!(" (it is {now:?})")).unwrap_or_default();
                 format!("the variable at {} {cmp} {:?}{now}", place(index), self.value(index))
             }
             (None, Comparands::One(value)) => format!("any of {} variables at {} {cmp} {value:?}", self.len, place(0)),
             (None, Comparands::Each(_)) => format!("any of {} variables at {} {cmp} its value", self.len, place(0)),
-        };
-        let routine = crate::wait::routine().unwrap_or("a wait".into());
-        Wait { what: format!("{routine}, until {condition}"), needs: Needs::Store, unfinished: 0 }
+        }
     }
 
     fn test(&self, outcome: Option<usize>) -> Result<Option<usize>> {
         if outcome.is_none() {
-            self.routes.after_failed_test()?;
+            self.routes.after_failed_test(|| self.describe_poll(None))?;
         }
         Ok(outcome)
     }

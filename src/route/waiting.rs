@@ -1,8 +1,9 @@
 //! Blocks a thread while serving the network; and, once the wait has lasted, tells the job what it is waiting for.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use oxshmem_bootstrap::stuck::{Needs, Vigil, Wait};
+use oxshmem_bootstrap::stuck::{Needs, Poll, Vigil, Wait, report_poll};
 
 use super::Routes;
 use crate::error::Result;
@@ -16,6 +17,13 @@ const REFRESH: Duration = Duration::from_secs(1);
 const KERNELS_FIRST: Duration = Duration::from_secs(2);
 /// A wait that keeps finding work in the network never sleeps. It counts as lasting after this many such rounds.
 const BUSY_ROUNDS: u32 = 4096;
+
+thread_local! {
+    /// How many more tests may fail before the clock is read.
+    static UNTIMED: Cell<u32> = const { Cell::new(0) };
+    /// When it was last read, and when to report that this thread polls.
+    static POLLING: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+}
 
 impl Routes {
     /// Blocks until `ready` has an answer. `describe` is called only if that takes long.
@@ -40,12 +48,32 @@ impl Routes {
         Ok(answer.expect("the wait is over"))
     }
 
-    /// A test has failed, and its caller is probably polling in a loop: helps whatever it is waiting for.
-    pub fn after_failed_test(&self) -> Result<()> {
+    /// A test has failed, and its caller is probably polling in a loop: helps whatever it is waiting for. `describe` is
+    /// called only if tests keep failing.
+    #[inline]
+    pub fn after_failed_test(&self, describe: impl Fn() -> String) -> Result<()> {
         if !self.progress()? && wait::crowded() {
             std::thread::yield_now();
         }
+        if UNTIMED.with(|left| left.replace(left.get().wrapping_sub(1))) == 0 {
+            self.time_the_polling(&describe);
+        }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn time_the_polling(&self, describe: &dyn Fn() -> String) {
+        let now = Instant::now();
+        let streak = POLLING.get().filter(|&(timed, _)| now - timed < Poll::LAPSE);
+        let (timed, mut next_report) = streak.unwrap_or((now, now + REPORT_AFTER));
+        // A tight loop must not pay for the clock each time, and one that sleeps must not go unnoticed.
+        UNTIMED.set(if streak.is_some() && now - timed < Duration::from_micros(100) { 63 } else { 0 });
+        if now >= next_report {
+            report_poll(Poll { what: describe(), limit: self.patience.timeout });
+            next_report = now + Poll::RENEWAL;
+        }
+        POLLING.set(Some((now, next_report)));
     }
 
     #[cold]

@@ -23,7 +23,10 @@ impl Seat {
         if let Some(call) = call.filter(|call| call.kind == Kind::Finalize) {
             return Wait { what: call.to_string(), needs: Needs::Finalize, unfinished: 0 };
         }
-        let mut what = crate::wait::routine().or(call.map(|call| call.to_string())).unwrap_or("a collective".into());
+        let mut what = crate::routine::name()
+            .map(String::from)
+            .or(call.map(|call| call.to_string()))
+            .unwrap_or("a collective".into());
         if self.team != digest((Team::WORLD, &self.members)) {
             let mut pes = Vec::from_iter((0..self.members.size()).filter_map(|member| self.members.get(member)));
             pes.sort_unstable();

@@ -16,6 +16,7 @@ pub use log::Categories;
 use profile::{Layer, recorder};
 
 use crate::error::{Result, message};
+use crate::routine;
 
 /// In a static link this lies among the program's variables, which other PEs write. It keeps out of their cache lines.
 #[repr(align(128))]
@@ -25,9 +26,7 @@ struct Switch(AtomicBool);
 static ON: Switch = Switch(AtomicBool::new(false));
 
 thread_local! {
-    /// The C routine that this thread is in.
-    static ROUTINE: Cell<Option<&'static str>> = const { Cell::new(None) };
-    /// The operation that it is in, and since when. Those that the library makes within it are not the program's.
+    /// The operation that this thread is in, and since when. Those that the library makes within it are not the program's.
     static OPEN: Cell<Option<(Event, u64)>> = const { Cell::new(None) };
 }
 
@@ -48,6 +47,10 @@ pub(crate) fn start(me: usize, n_pes: usize, categories: Categories) -> Result<(
     }
     log::start(me, categories);
     ON.0.store(recorder::start(me, n_pes)? || !categories.is_empty(), Ordering::Relaxed);
+    if is_on() {
+        // The init began before tracing did, so it has not been logged, and no `Routine` will end it.
+        routine::forget();
+    }
     Ok(())
 }
 
@@ -61,10 +64,10 @@ pub(crate) fn stop() {
 pub struct Routine(());
 
 impl Routine {
-    /// Logs the call. It is for use only when tracing [is on](is_on).
-    pub fn enter(name: &'static str, arguments: fmt::Arguments) -> Self {
-        log::call(name, &arguments);
-        ROUTINE.set(Some(name));
+    /// Logs the call of the routine that has just been [named](routine::name_routine). It is for use only when tracing
+    /// [is on](is_on).
+    pub fn enter(arguments: fmt::Arguments) -> Self {
+        log::call(routine::name().unwrap_or_default(), &arguments);
         Self(())
     }
 }
@@ -72,7 +75,7 @@ impl Routine {
 impl Drop for Routine {
     #[inline(never)]
     fn drop(&mut self) {
-        ROUTINE.set(None);
+        routine::forget();
     }
 }
 
@@ -92,7 +95,7 @@ pub(crate) fn span(describe: impl FnOnce() -> Event) -> Span {
 }
 
 fn begin(mut event: Event) -> bool {
-    match ROUTINE.get() {
+    match routine::name() {
         Some(name) => event.name = name,
         None => log::call(event.name, &event),
     }

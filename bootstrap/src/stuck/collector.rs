@@ -8,9 +8,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::polls::Polls;
 use super::suspects::{self, is_finalizing};
 use super::{Blocked, News, Probe, Wait, name_pes, picture, runs};
 
+const COMPUTING: &str = "computing";
 const ROUNDS: u32 = 3;
 /// How long news gathers before it is judged. PEs that block together report together.
 const GATHER: Duration = Duration::from_millis(50);
@@ -26,11 +28,14 @@ pub enum Action {
     Probe(Probe),
     /// End the job with this status and message.
     End(i32, String),
+    /// Print this, and let the job go on.
+    Warn(String),
 }
 
 /// The one place in a job where the PEs' [`News`] comes together.
 pub struct Collector {
     waits: Vec<Vec<Wait>>,
+    polls: Polls,
     inquiry: Option<Inquiry>,
     /// The number of the latest probe.
     round: u64,
@@ -48,15 +53,24 @@ struct Inquiry {
 impl Collector {
     /// For a job of `size` PEs.
     pub fn new(size: usize) -> Self {
-        Self { waits: vec![Vec::new(); size], inquiry: None, round: 0, due: None, pause: PAUSE[0] }
+        Self {
+            waits: vec![Vec::new(); size],
+            polls: Polls::new(size),
+            inquiry: None,
+            round: 0,
+            due: None,
+            pause: PAUSE[0],
+        }
     }
 
     /// Takes in what `pe` has said.
     pub fn hear(&mut self, pe: usize, news: News, now: Instant) -> Option<Action> {
+        self.waits.get(pe)?;
         let is_suspect = self.inquiry.as_ref().is_some_and(|inquiry| inquiry.suspects.binary_search(&pe).is_ok());
         match news {
             News::Waits(waits) => {
-                *self.waits.get_mut(pe)? = waits;
+                self.waits[pe] = waits;
+                self.polls.end(pe);
                 self.pause = PAUSE[0];
                 if is_suspect || self.inquiry.is_none() {
                     self.inquiry = None;
@@ -70,8 +84,16 @@ impl Collector {
                 (inquiry.answers.len() == inquiry.suspects.len()).then(|| self.end_round(now))?
             }
             News::Overdue(limit) => {
-                let picture = self.picture(|_| "computing");
+                let picture = self.picture(|_| COMPUTING, now);
                 Some(Action::End(124, format!("oxshmem: PE {pe} has waited for {limit:?} (OXSHMEM_TIMEOUT).{picture}")))
+            }
+            News::Polling(poll) => {
+                self.polls.renew(pe, poll, now);
+                let warning = self.polls.warning(pe, |pe| is_finalizing(&self.waits[pe]), now)?;
+                let picture = self.picture(|_| COMPUTING, now);
+                Some(Action::Warn(format!(
+                    "oxshmem: warning: {warning}. The job goes on, since a loop may give up.{picture}"
+                )))
             }
         }
     }
@@ -87,14 +109,14 @@ impl Collector {
         self.inquire(suspects::find(&self.waits, |_| true), now)
     }
 
-    /// Whether any PE is in a long wait.
-    pub fn any_waits(&self) -> bool {
-        self.waits.iter().any(|waits| !waits.is_empty())
+    /// Whether any PE is in a long wait, or polls.
+    pub fn any_waits(&self, now: Instant) -> bool {
+        self.waits.iter().enumerate().any(|(pe, waits)| !waits.is_empty() || self.polls.what(pe, now).is_some())
     }
 
-    /// What every PE waits for, after a space or a new line. `otherwise` speaks for those that are in no long wait.
-    pub fn picture(&self, otherwise: impl Fn(usize) -> &'static str) -> String {
-        picture::draw(&self.waits, otherwise)
+    /// What every PE waits for, after a space or a new line. `otherwise` speaks for those that neither wait nor poll.
+    pub fn picture(&self, otherwise: impl Fn(usize) -> &'static str, now: Instant) -> String {
+        picture::draw(&self.waits, |pe| self.polls.what(pe, now).unwrap_or(otherwise(pe)))
     }
 
     fn inquire(&mut self, suspects: Vec<usize>, now: Instant) -> Option<Action> {
@@ -128,10 +150,10 @@ impl Collector {
             answers.values().flatten().map(|Blocked { traffic, .. }| traffic.sent.wrapping_sub(traffic.received));
         let unfinished = suspects.iter().flat_map(|&pe| &self.waits[pe]).map(|wait| wait.unfinished);
         let in_flight = traffic.chain(unfinished).fold(0, u64::wrapping_add);
-        (in_flight == 0).then(|| Action::End(1, self.verdict(&suspects)))
+        (in_flight == 0).then(|| Action::End(1, self.verdict(&suspects, now)))
     }
 
-    fn verdict(&self, stuck: &[usize]) -> String {
+    fn verdict(&self, stuck: &[usize], now: Instant) -> String {
         let (finished, waiting): (Vec<_>, Vec<_>) = stuck.iter().partition(|&&pe| is_finalizing(&self.waits[pe]));
         let verb = |pes: &[usize], one, many| format!("{} {}", name_pes(pes), if pes.len() == 1 { one } else { many });
         let cause = match (&finished[..], &waiting[..]) {
@@ -139,13 +161,13 @@ impl Collector {
             ([], _) => "for each other".into(),
             _ => format!("for ever, since {} finished", verb(&finished, "has", "have")),
         };
-        format!("oxshmem: deadlock: {} {cause}.{}", verb(&waiting, "waits", "wait"), self.picture(|_| "computing"))
+        format!("oxshmem: deadlock: {} {cause}.{}", verb(&waiting, "waits", "wait"), self.picture(|_| COMPUTING, now))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Needs, Traffic};
+    use super::super::{Needs, Poll, Traffic};
     use super::*;
 
     const STILL: Option<Blocked> = Some(Blocked { history: 0, traffic: Traffic { sent: 0, received: 0 } });
@@ -170,6 +192,7 @@ mod tests {
         loop {
             action = match action {
                 Action::End(_, message) => return Some(message.split(['.', ':']).nth(2)?.trim().into()),
+                Action::Warn(warning) => panic!("{warning}"),
                 Action::Probe(probe) => (0..needs.len())
                     .filter(|&pe| probe.includes(pe))
                     .find_map(|pe| collector.hear(pe, News::Answer(probe.round, answer(pe, probe.round)), now))?,
@@ -227,10 +250,38 @@ mod tests {
     }
 
     #[test]
+    fn a_poll_is_shown_until_it_lapses_and_warned_of_once_if_nobody_else_is_left() {
+        /// The seconds at which there is a warning, when the PEs with no need report `what(second)` every second.
+        fn warnings(needs: &[Option<Needs>], limit: Option<Duration>, what: fn(u32) -> u32) -> Vec<u32> {
+            let (mut collector, start) = waiting(needs);
+            let reports = (0..9).flat_map(|second| (0..needs.len()).map(move |pe| (second, pe)));
+            let warned = Vec::from_iter(reports.filter(|&(second, pe)| {
+                let poll = News::Polling(Poll { what: format!("poll {}", what(second)), limit });
+                let now = start + second * Poll::RENEWAL + pe as u32 * GATHER;
+                needs[pe].is_none() && collector.hear(pe, poll, now).is_some_and(|it| matches!(it, Action::Warn(_)))
+            }));
+            let is_shown = |second| collector.picture(|_| "", start + second * Poll::RENEWAL).contains("poll");
+            assert!(is_shown(9) && !is_shown(11));
+            warned.into_iter().map(|(second, _)| second).collect()
+        }
+        let (finalize, same, changing) = (|| Some(Needs::Finalize), |_| 0, |second| second);
+        assert_eq!(warnings(&[finalize(), None], None, changing), [2]);
+        assert_eq!(warnings(&[None, finalize(), None], None, same), [2]);
+        assert_eq!(warnings(&[None, finalize(), None], None, changing), [0; 0]);
+        assert_eq!(warnings(&[None, finalize(), each(&[0])], None, same), [0; 0]);
+        assert_eq!(warnings(&[None, None], None, same), [0; 0]);
+        assert_eq!(warnings(&[None, None], Some(Duration::from_secs(5)), same), [5]);
+        assert_eq!(warnings(&[None, None], Some(Duration::from_secs(5)), changing), [0; 0]);
+    }
+
+    #[test]
     fn like_pes_are_shown_together() {
         let needs = Vec::from_iter((0..64).map(|pe| (pe != 7 && pe != 63).then_some(Needs::Store)));
-        assert_eq!(waiting(&needs).0.picture(|_| "computing"), " PEs 0-6, 8-62: Store; PEs 7, 63: computing");
+        assert_eq!(
+            waiting(&needs).0.picture(|_| COMPUTING, Instant::now()),
+            " PEs 0-6, 8-62: Store; PEs 7, 63: computing"
+        );
         let needs = Vec::from_iter((0..5).map(|pe| each(&[pe])));
-        assert!(waiting(&needs).0.picture(|_| "").starts_with("\n  PE 0: Each([0])\n  PE 1: "));
+        assert!(waiting(&needs).0.picture(|_| "", Instant::now()).starts_with("\n  PE 0: Each([0])\n  PE 1: "));
     }
 }

@@ -5,6 +5,7 @@
 
 mod collector;
 mod picture;
+mod polls;
 mod suspects;
 pub(crate) mod vigil;
 
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use collector::{Action, Collector};
 pub use picture::name_pes;
-pub use vigil::Vigil;
+pub use polls::Poll;
+pub use vigil::{Vigil, report_poll};
 
 /// What one thread waits for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +83,8 @@ pub enum News {
     Answer(u64, Option<Blocked>),
     /// One of its waits has passed this limit.
     Overdue(Duration),
+    /// One of its threads is polling.
+    Polling(Poll),
 }
 
 /// The runs of consecutive numbers in `pes`, which ascend.

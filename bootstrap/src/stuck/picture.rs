@@ -18,7 +18,7 @@ pub fn name_pes(pes: &[usize]) -> String {
 }
 
 /// The text starts with a space or a new line. `otherwise` says what a PE with no long wait is doing.
-pub(super) fn draw(waits: &[Vec<Wait>], otherwise: impl Fn(usize) -> &'static str) -> String {
+pub(super) fn draw<'a>(waits: &[Vec<Wait>], otherwise: impl Fn(usize) -> &'a str) -> String {
     let mut groups: HashMap<String, Vec<usize>> = HashMap::new();
     for (pe, waits) in waits.iter().enumerate() {
         let threads = Vec::from_iter(BTreeSet::from_iter(waits.iter().map(|wait| &*wait.what)));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use oxshmem_sys::threads;
 
 use super::suspects::is_finalizing;
-use super::{Blocked, Needs, News, Probe, Traffic, Wait};
+use super::{Blocked, Needs, News, Poll, Probe, Traffic, Wait};
 use crate::Launcher;
 use crate::tree::Tree;
 
@@ -52,6 +52,11 @@ pub(crate) fn set_inside(inside: bool, launcher: Option<&Arc<dyn Launcher>>) {
 /// Leaves a probe for the waiting threads of PE `me`.
 pub(crate) fn post(probe: Probe, me: usize) {
     *lock(&PROBE) = probe.includes(me).then(|| probe.into());
+}
+
+/// Says that the calling thread is polling, which holds for [`Poll::LAPSE`].
+pub fn report_poll(poll: Poll) {
+    lock(&DESK).tell(News::Polling(poll));
 }
 
 /// One thread's long wait, which the collector knows of until this is dropped.

@@ -1,6 +1,5 @@
 /* Three PEs get stuck, fail, or only seem to be stuck, in the way that the first argument names. */
 #define _GNU_SOURCE
-#include <fcntl.h>
 #include <pthread.h>
 #include <shmem.h>
 #include <signal.h>
@@ -70,6 +69,22 @@ static pthread_t start(void *(*body)(void *))
     return thread;
 }
 
+static int starts_as_pe_1(void)
+{
+    const char *names[] = {"OXSHMEM_LAUNCH_PE", "PMIX_RANK", "PMI_RANK"};
+    for (int i = 0; i < 3; i++)
+        if (getenv(names[i]))
+            return atoi(getenv(names[i])) == 1;
+    return 0;
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
 static void set_in_heap(int signal) { *in_heap = signal != 0; }
 
 static void signal_late(int signal)
@@ -89,11 +104,25 @@ int main(int argc, char **argv)
     if (strcmp(argv[1], "before_init") == 0)
         shmem_barrier_all();
     ON("one_never_starts") {
-        /* Whichever PE can create the file. */
-        char path[4096];
-        snprintf(path, sizeof path, "%s.%d", argv[0], (int)getppid());
-        if (open(path, O_CREAT | O_EXCL, 0600) >= 0)
+        if (starts_as_pe_1())
             compute();
+    }
+    ON("one_leaves_before_init") {
+        if (starts_as_pe_1())
+            return 0;
+        /* Open MPI itself notices, unless the PE leaves before any other has joined. */
+        usleep(300000);
+    }
+    ON("one_fails_before_init") {
+        if (starts_as_pe_1())
+            shmem_barrier_all();
+    }
+    ON("late_start") {
+        /* Hydra lets its child end, and leave the PE running in the background. */
+        if (starts_as_pe_1() && getenv("PMI_FD") && fork() != 0)
+            _exit(0);
+        if (starts_as_pe_1())
+            usleep(SLOW_US);
     }
     shmem_init();
     me = shmem_my_pe();
@@ -103,7 +132,7 @@ int main(int argc, char **argv)
     shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, 2, NULL, 0, &pair);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 
-    if (strcmp(argv[1], "return") == 0)
+    if (strcmp(argv[1], "return") == 0 || strcmp(argv[1], "late_start") == 0)
         return 0;
 
     /* Deadlocks. */
@@ -144,6 +173,18 @@ int main(int argc, char **argv)
 
     /* Not deadlocks. */
     ON("computing") me == 2 ? compute() : shmem_barrier_all();
+    ON("polling") {
+        for (double start = seconds(); me == 0 && seconds() < start + 4; usleep(10000))
+            for (int i = 0; i < 100; i++)
+                CHECK(!shmem_long_test(block, SHMEM_CMP_EQ, 1));
+    }
+    ON("polling_lock") {
+        if (me == 2)
+            shmem_set_lock(&locks[0]);
+        shmem_barrier_all();
+        for (double start = seconds(); me != 2 && seconds() < start + 4; usleep(20000))
+            CHECK(shmem_test_lock(&locks[0]));
+    }
     ON("slow_thread") {
         if (me == 1)
             pthread_detach(start(release_all_late));
@@ -181,6 +222,15 @@ int main(int argc, char **argv)
     ON("collectives") me == 1 ? (void)shmem_long_fcollect(SHMEM_TEAM_WORLD, block, flags, 1) : shmem_barrier_all();
     ON("counts") shmem_long_sum_reduce(SHMEM_TEAM_WORLD, block, flags, me == 1 ? 2 : 3);
     ON("roots") shmem_long_broadcast(SHMEM_TEAM_WORLD, block, flags, 1, me == 1);
+    ON("own_roots") {
+        if (me < 2)
+            shmem_long_broadcast(pair, block, flags, 1, me);
+    }
+    ON("own_roots_in_a_set") shmem_broadcast64(block, flags, 1, me, 0, 0, 3, psync[0]);
+    ON("lone_root") {
+        if (me == 0)
+            shmem_long_broadcast(pair, block, flags, 1, 0);
+    }
     ON("types") me == 1 ? shmem_long_sum_reduce(SHMEM_TEAM_WORLD, block, flags, 1)
                         : shmem_double_sum_reduce(SHMEM_TEAM_WORLD, (double *)block, (double *)flags, 1);
     ON("init_again") {

@@ -39,6 +39,9 @@ const MISTAKES: &[Case] = &[
     ("collectives", &["an fcollect of 8 bytes", "a barrier or sync"]),
     ("counts", &["a sum reduction of 2 signed", "a sum reduction of 3 signed"]),
     ("roots", &["from root 0", "from root 1"]),
+    ("own_roots", &["from root 0", "from root 1"]),
+    ("own_roots_in_a_set", &["called a broadcast of 8 bytes from root ", ", but at that point PE "]),
+    ("lone_root", &["PE 0 called a broadcast of 8 bytes from root 0, but at that point PE 1 called ", FINISHED]),
     ("types", &["of 1 signed elements", "of 1 float elements"]),
     ("double_free", &["shmem_free: ", "Was it freed already?"]),
     ("early_return", &["a barrier or sync", FINISHED]),
@@ -118,19 +121,55 @@ fn a_pe_that_dies_ends_the_job() {
         true => job.status == Some(status) && says(job, &[text]),
         false => {
             !matches!(job.status, Some(0 | 124))
-                && job.stderr.matches("oxshmem: ").count() <= 1
+                && job.stderr.lines().filter(|line| line.contains("oxshmem: ") && !line.contains(text)).count() <= 1
                 && job.stdout.len() + job.stderr.len() > 0
         }
     });
 }
 
 #[test]
+fn a_crash_is_named_under_hydra_which_knows_only_process_ids() {
+    let Some(hydra) = installed(&["mpiexec.hydra"], "a crash under hydra", "mpich") else { return };
+    let program = Built::c(&["-pthread", "stuck.c"]);
+    let job = ending(
+        Command::new("timeout")
+            .args(["60", hydra, "-n", "3", program.as_str(), "crashed"])
+            .env_remove("LD_LIBRARY_PATH"),
+    );
+    assert!(!matches!(job.status, Some(0 | 124)) && says(&job, &["PE 1 was killed by SIGSEGV"]), "{job:?}");
+}
+
+#[test]
 fn a_call_before_init_ends_the_job() {
     const TEXT: &str = "oxshmem: shmem_barrier_all: the library is not initialized";
-    // Under another launcher these PEs know nothing of each other, so one that starts late may say it again.
-    each(quick_routes(3), &[("before_init", ())], &[], |(), job, is_oshrun| {
-        job.status == Some(1) && if is_oshrun { says(job, &[TEXT]) } else { job.stderr.contains(TEXT) }
+    let cases = [("before_init", ()), ("one_fails_before_init", ())];
+    each(quick_routes(3), &cases, &[], |(), job, _| job.status == Some(1) && says(job, &[TEXT]));
+}
+
+#[test]
+fn a_pe_that_ends_before_init_is_named() {
+    each(quick_routes(3), &[("one_leaves_before_init", ())], &[], |(), job, _| {
+        let is_named = says(job, &["PE 1 ended without calling shmem_init, while other PEs wait for it there"]);
+        job.status == Some(1) && (is_named || job.stderr.contains("exiting improperly"))
     });
+}
+
+#[test]
+fn a_loop_that_polls_for_a_finished_pe_gets_a_warning_and_may_end_by_itself() {
+    let cases = [
+        (
+            "polling",
+            [
+                "warning: PE 0 keeps polling, but every other PE has finished",
+                "PE 0: polling with shmem_long_test, until the variable at heap offset 0 == 1 (it is 0); PEs 1-2: ",
+            ],
+        ),
+        (
+            "polling_lock",
+            ["warning: PEs 0-1 keep polling", "PEs 0-1: polling with shmem_test_lock, for the lock at static 0x"],
+        ),
+    ];
+    each(quick_routes(3).take(2), &cases, &[], |parts, job, _| job.status == Some(0) && says(job, parts));
 }
 
 #[test]
@@ -145,7 +184,8 @@ fn a_static_on_a_pe_that_runs_another_executable_is_refused() {
 
 #[test]
 fn a_job_that_can_still_go_on_is_left_alone() {
-    let cases = ["return", "slow_thread", "timed_wait", "handler", "child", "stopped"].map(|case| (case, ()));
+    let cases =
+        ["return", "slow_thread", "timed_wait", "handler", "child", "stopped", "late_start"].map(|case| (case, ()));
     each(routes(3), &cases, &[], |(), job, _| job.status == Some(0) && !job.stderr.contains("oxshmem"));
 }
 

@@ -211,20 +211,25 @@ impl<S: Sink> Supervisor<S> {
             Some(Action::End(status, message)) => {
                 self.conclude(Outcome { status, message: Some(message), ..Outcome::default() }, Others::EndNow);
             }
+            Some(Action::Warn(warning)) => self.report(warning),
             None => {}
         }
     }
 
+    fn report(&self, message: String) {
+        // On a thread, since a stalled reader must not hold up the supervision.
+        let sink = self.sink.clone();
+        _ = spawn_helper("report", move || sink.report(&message));
+    }
+
     /// What every PE is doing, after a space or a new line.
     fn picture(&self) -> String {
-        self.collector.picture(|rank| self.roll.state(rank))
+        self.collector.picture(|rank| self.roll.state(rank), Instant::now())
     }
 
     fn on_signal(&mut self, signal: Signal) {
         if signal == Signal::SIGUSR1 {
-            // On a thread, since a stalled reader must not hold up the supervision.
-            let (sink, message) = (self.sink.clone(), format!("oxshmem:{}", self.picture()));
-            _ = spawn_helper("report", move || sink.report(&message));
+            self.report(format!("oxshmem:{}", self.picture()));
             return self.pes.offer(signal);
         }
         self.pes.signal(signal);
@@ -247,7 +252,7 @@ impl<S: Sink> Supervisor<S> {
         match alarm {
             Alarm::TimeLimit(_) if self.pes.all_reaped() => {}
             Alarm::TimeLimit(limit) => {
-                let what = match self.collector.any_waits() {
+                let what = match self.collector.any_waits(Instant::now()) {
                     true => format!("the job passed its time limit of {limit:?}.{}", self.picture()),
                     false => {
                         format!("the job passed its time limit of {limit:?}; still running: {}", self.roll.running())

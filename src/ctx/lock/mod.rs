@@ -29,7 +29,9 @@ impl Context {
         let _span = trace::span(move || Event::new("test_lock", Kind::Lock).at(lock));
         let taken = self.acquire(lock, Lock::try_lock)?;
         if !taken {
-            self.routes.after_failed_test()?;
+            let routine = || crate::routine::name().unwrap_or("a test");
+            let place = || self.routes.segments.describe(lock as usize);
+            self.routes.after_failed_test(|| format!("polling with {}, for the lock at {}", routine(), place()))?;
         }
         Ok(taken)
     }
@@ -121,7 +123,7 @@ impl Words for Lock<'_> {
 
     fn wait_for_link(&self, bits: u32, setter: Option<usize>) -> Result<()> {
         let describe = || {
-            let routine = crate::wait::routine().unwrap_or("a wait".into());
+            let routine = crate::routine::name().unwrap_or("a wait");
             let lock = format!("{routine}, for the lock at {}", self.ctx.routes.segments.describe(self.tail as usize));
             match setter.and_then(|setter| self.ctx.members.get(setter)) {
                 Some(pe) => {
