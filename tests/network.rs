@@ -11,7 +11,7 @@ use std::{fs, thread};
 use common::routes::has_libfabric;
 use common::{fails_on_every_route, on_every_route, pattern, ring};
 use oxshmem::testing::Job;
-use oxshmem::{Cmp, Max, Stride, Sum};
+use oxshmem::{Cmp, Max, SignalOp, Stride, Sum};
 
 const ESTABLISHED: &str = "01";
 const LISTENING: &str = "0A";
@@ -173,6 +173,76 @@ fn a_collective_may_be_longer_than_a_parcel() {
         let mut theirs = vec![0; len];
         shmem.get(&mut theirs, &dest[other * len..][..len], me);
         assert!(theirs == pattern(other, len));
+    });
+}
+
+#[test]
+fn a_collective_may_end_on_either_side_of_a_letter() {
+    on_every_route(&[2], |shmem| {
+        let (me, other, _) = ring(shmem);
+        let (dest, source) = (shmem.alloc::<u8>(1 << 19).unwrap(), shmem.alloc::<u8>(1 << 18).unwrap());
+        // What libfabric takes in one letter and in three, and what TCP copies, buffers and takes in a letter.
+        for len in [16_312, 3 * 16_312, 16_896, 32_720, 128 << 10].into_iter().flat_map(|len| [len, len + 1]) {
+            shmem.put(&source[..len], &pattern(me + len, len), me);
+            shmem.world().fcollect(&dest[..2 * len], &source[..len]);
+            assert!(dest.to_vec()[other * len..][..len] == pattern(other + len, len), "{len} bytes");
+            shmem.barrier_all();
+        }
+    });
+}
+
+#[test]
+fn a_stream_of_flags_keeps_its_order_and_arrives_while_the_sender_is_away() {
+    const ROUNDS: usize = 600;
+    on_every_route(&[2], |shmem| {
+        let (data, flags) = (shmem.alloc::<u64>(3 * ROUNDS).unwrap(), shmem.alloc::<u64>(2).unwrap());
+        for (round, slots) in (1..).zip(data.chunks(3)) {
+            if shmem.my_pe() == 1 {
+                shmem.wait_until(&flags[0], Cmp::Ge, round);
+                assert_eq!([0, 1, 2].map(|slot| slots[slot].get()), [round; 3]);
+            } else if round <= ROUNDS as u64 / 2 {
+                slots.iter().for_each(|slot| shmem.p(slot, round, 1));
+                shmem.fence();
+                shmem.p(&flags[0], round, 1);
+                shmem.fence();
+            } else {
+                shmem.put_signal(slots, &[round; 3][..], &flags[0], SignalOp::Add(1), 1);
+            }
+        }
+        if shmem.my_pe() == 1 {
+            shmem.p(&flags[1], 1, 0);
+        }
+        while shmem.my_pe() == 0 && flags[1].get() == 0 {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+}
+
+/// Over `ofi_rxm`, which every other test uses, atomics travel in bundles.
+#[test]
+fn a_provider_that_does_atomics_itself_gets_those_of_neighbours_too() {
+    if !has_libfabric() {
+        return;
+    }
+    Job::new(3).nodes(2).env("OXSHMEM_NET", "ofi").env("FI_PROVIDER", "sockets").run(|| {
+        let shmem = oxshmem::init().unwrap();
+        let (counter, words) = (shmem.alloc::<u64>(1).unwrap(), shmem.alloc::<i32>(3).unwrap());
+        let (word, next) = (&words[1], ring(&shmem).1);
+        (0..20).for_each(|_| shmem.atomic_add(&counter[0], 1, 0));
+        shmem.atomic_set(word, -8, next);
+        shmem.quiet();
+        let old = [
+            shmem.atomic_fetch_add(word, 2, next),
+            shmem.atomic_compare_swap(word, -6, 12, next),
+            shmem.atomic_fetch_and(word, 6, next),
+            shmem.atomic_fetch_or(word, 5, next),
+            shmem.atomic_fetch_xor(word, 3, next),
+            shmem.atomic_swap(word, -1, next),
+            shmem.atomic_fetch(word, next),
+        ];
+        assert_eq!(old, [-8, -6, 12, 4, 5, 6, -1]);
+        shmem.barrier_all();
+        assert_eq!((shmem.atomic_fetch(&counter[0], 0), words.to_vec()), (60, vec![0, -1, 0]));
     });
 }
 

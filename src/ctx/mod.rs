@@ -102,6 +102,7 @@ impl Context {
     }
 
     /// How to reach `operand` on `pe`; `None` if it is empty.
+    #[inline(always)]
     fn target(&self, operand: Operand, pe: usize) -> Result<Option<Target<'_>>> {
         let pe = self.world_pe(pe)?;
         (operand.len > 0).then(|| self.routes.resolve(operand, pe)).transpose()

@@ -13,7 +13,7 @@ use oxshmem_bootstrap::stuck::Traffic;
 use super::Transport;
 use crate::error::Result;
 
-/// The length of the longest letter, in bytes: 16 KiB and room for a heading.
+/// Every network takes a letter of this many bytes: 16 KiB and room for a heading.
 pub(crate) const MAX_LETTER: usize = (16 << 10) + 128;
 
 /// The length of the longest parcel. Every network takes it in one piece.
@@ -22,6 +22,9 @@ pub(crate) const MAX_PARCEL: usize = 4 << 20;
 /// A transport between nodes.
 pub(crate) trait Courier: Transport {
     fn mailbox(&self) -> &Mailbox;
+
+    /// The length of the letters that it carries best. It takes that too.
+    fn best_letter(&self) -> usize;
 
     /// Sends `heading` and `len` bytes at `body` as one letter. `more` says that another to the same PE follows.
     ///
@@ -74,7 +77,7 @@ impl Mailbox {
         self.tickets.fetch_add(count as u64, Ordering::Relaxed)
     }
 
-    pub fn deliver(&self, from: usize, bytes: &[u8]) {
+    pub fn deliver(&self, from: usize, bytes: impl Into<Vec<u8>>) {
         let letter = Letter { from, bytes: bytes.into() };
         let mut letters = lock(&self.letters);
         letters.push(letter);

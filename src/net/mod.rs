@@ -1,10 +1,13 @@
 //! The ways to PEs whose memory is not mapped: built-in TCP, and libfabric.
 
+mod bursts;
 mod courier;
 mod fault;
+mod frame;
 mod ofi;
 mod progress;
 mod start;
+mod target;
 mod tcp;
 mod transport;
 

@@ -36,7 +36,7 @@ pub(super) trait Engine: Send + Sync + 'static {
     fn poll(&self, thorough: bool) -> bool;
 
     /// Sends the batches.
-    fn flush(&self) {}
+    fn flush(&self);
 
     /// Blocks until `poll` may have work or `waker` is readable, for at most `longest`.
     fn block(&self, longest: Duration, waker: Option<BorrowedFd>);
@@ -102,10 +102,15 @@ impl Pacer {
         self.unpark();
     }
 
+    #[inline]
+    pub fn has_batches(&self) -> bool {
+        self.batched.load(Ordering::Relaxed)
+    }
+
     /// Whether a batch has started since this was last asked.
     #[inline]
     pub fn take_batched(&self) -> bool {
-        self.batched.load(Ordering::Relaxed) && self.batched.swap(false, Ordering::SeqCst)
+        self.has_batches() && self.batched.swap(false, Ordering::SeqCst)
     }
 
     /// Makes the progress thread look again at what it blocks on.
@@ -143,7 +148,7 @@ fn serve(engine: &impl Engine) {
             engine.watch();
             watched = Instant::now();
         }
-        if pacer.batched.load(Ordering::Relaxed) {
+        if pacer.has_batches() {
             linger = LINGER;
             engine.flush();
         }

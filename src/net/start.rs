@@ -9,7 +9,7 @@ use oxshmem_bootstrap::Bootstrap;
 use oxshmem_sys::fabric::{self, Endpoint, Offer};
 use oxshmem_sys::interfaces::{self, Interface};
 
-use super::ofi::{DEPTH, Ofi};
+use super::ofi::{Bundling, DEPTH, Ofi};
 use super::tcp::{self, Tcp};
 use super::{Network, Setup, fault};
 use crate::error::{Error, Result, message};
@@ -70,8 +70,9 @@ impl Network {
                 explain(format_args!("the network is {name}"));
                 let names: Vec<_> = cards.into_iter().filter_map(|(.., name)| name).collect();
                 let pins_memory = endpoint.pins_memory();
-                let transport = Ofi::start(setup, endpoint, &names, bootstrap)?;
-                Ok(Self { transport, coherent_atomics: false, pins_memory, nodes, crowded, name })
+                let bundling = Bundling::new(&provider, RDMA.contains(&&*provider));
+                let transport = Ofi::start(setup, endpoint, bundling, &names, bootstrap)?;
+                Ok(Self { transport, coherent_atomics: bundling.atomics, pins_memory, nodes, crowded, name })
             }
             (Some((Offer { provider, domain, .. }, _)), Some(pe)) if settings.net.is_some() => {
                 Err(Error::Invalid(format!(

@@ -75,6 +75,22 @@ pub trait Transport: Send + Sync {
         dest: Remote,
         source: *const u8,
         len: usize,
+        signal: (Place, Atomic),
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe { self.put_then_signal(dest, source, len, signal, completion) }
+    }
+
+    /// The same as two operations, with a fence between them.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    unsafe fn put_then_signal(
+        &self,
+        dest: Remote,
+        source: *const u8,
+        len: usize,
         (place, update): (Place, Atomic),
         completion: Completion,
     ) -> Result<()> {

@@ -110,7 +110,7 @@ impl<'a> Post<'a> {
         let heading = bytemuck::bytes_of(heading);
         self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
         if pe == self.me {
-            return self.courier.mailbox().deliver(pe, &[heading, body].concat());
+            return self.courier.mailbox().deliver(pe, [heading, body].concat());
         }
         // SAFETY: `body` is a slice.
         unsafe { self.courier.send_letter(pe, heading, body.as_ptr(), body.len(), more) }

@@ -15,12 +15,21 @@ impl<M: Messages, N: Node> Levels<'_, M, N> {
             return self.barrier().await;
         }
         self.publish(dest.buf, source.buf, dest.step).await?;
-        if count * source.size > self.everyone.tuning.small_block {
+        if !self.prefers_bundles(count * source.size) {
             self.alltoall_directly(dest, source, count).await?;
         } else if let Some(leaders) = &self.leaders {
             self.alltoall_in_bundles(leaders, dest, source, count).await?;
         }
         self.sync_node().await
+    }
+
+    /// Whether blocks of `len` bytes arrive sooner by way of the leaders. That takes few messages, but in each round a leader
+    /// forwards half of all that its node has for others, and copies it twice.
+    fn prefers_bundles(&self, len: usize) -> bool {
+        let (size, nodes, message) = (self.everyone.size, self.layout.leaders.len(), self.everyone.tuning.message);
+        let (mates, rounds) = (size.div_ceil(nodes), nodes.next_power_of_two().ilog2() as usize);
+        let bundled = (message + len.saturating_mul(mates * size)).saturating_mul(rounds);
+        bundled < (message + len).saturating_mul(size - mates)
     }
 
     /// Every block crosses the network at most once. Each PE starts with a different peer, so none is swamped.

@@ -7,6 +7,8 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use crate::mem::Strides;
+
 /// Bytes that stay valid for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct Buf<'a> {
@@ -61,6 +63,12 @@ impl<'a> Buf<'a> {
         }
     }
 
+    pub fn or_with(self, other: Buf) {
+        assert_eq!(self.len, other.len);
+        // SAFETY: both are valid for `len` bytes, by the contract of `new`.
+        (0..self.len).for_each(|index| unsafe { *self.ptr.add(index) |= *other.ptr.add(index) });
+    }
+
     pub fn zero(self) {
         if self.len != 0 {
             // SAFETY: valid for `len` bytes, by the contract of `new`.
@@ -96,9 +104,11 @@ impl<'a> Elements<'a> {
         if self.is_dense() && source.is_dense() {
             return self.buf.copy_from(source.buf);
         }
-        for (to, from) in (0..self.buf.len).step_by(self.step).zip((0..).step_by(source.step)) {
-            self.buf.slice(to..to + self.size).copy_from(source.buf.slice(from..from + self.size));
-        }
+        let (block, count) = (self.size, self.buf.len.div_ceil(self.step));
+        assert!([self, source].iter().all(|it| it.size == block && it.buf.len == (count - 1) * it.step + block));
+        let strides = Strides { dest: self.step as isize, source: source.step as isize, block, count };
+        // SAFETY: both have that many elements.
+        unsafe { strides.copy(self.buf.ptr, source.buf.ptr) }
     }
 }
 

@@ -15,7 +15,7 @@ use oxshmem_bootstrap::stuck::Wait;
 use super::buf::Buf;
 use super::group::{Messages, Part};
 use crate::error::{Error, Result, fatal};
-use crate::net::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL};
+use crate::net::{Countdown, Courier, Letter, MAX_PARCEL};
 use crate::team::{Call, Seat};
 
 /// A collective that lets some members run ahead is followed by a barrier if its number is a multiple of this. That
@@ -23,8 +23,10 @@ use crate::team::{Call, Seat};
 pub(super) const RUN_AHEAD: u64 = 64;
 /// How long a PE waits for a peer before it tells the peer which call it is in.
 const ASK_AFTER: Duration = Duration::from_millis(100);
-/// Data up to this long travels in a letter.
-const MAX_ENCLOSED: usize = MAX_LETTER - size_of::<Heading>();
+/// Data up to this long travels in letters. Their copies take less time than waiting for the reader to be ready.
+const MAX_ENCLOSED: usize = 128 << 10;
+/// So do this many messages.
+const MAX_PIECES: usize = 3;
 
 /// How every letter begins.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,17 +39,18 @@ struct Heading {
     subject: u64,
     tag: u64,
 }
-
-/// The data follows.
-const DATA: u64 = 0;
 /// The sender is ready for parcels; the first one's ticket follows.
-const READY: u64 = 1;
+const READY: u64 = 0;
 /// The sender is waiting, and that is all.
-const WAITING: u64 = 2;
+const WAITING: u64 = 1;
+/// The first piece of the data follows. The next pieces have the next subjects.
+const DATA: u64 = 2;
 
 pub(super) struct Channel {
     seat: Seat,
     courier: Arc<dyn Courier>,
+    /// How much data one letter holds.
+    piece: usize,
     number: u64,
     /// The latest calls, the current one first.
     calls: VecDeque<[u64; 2]>,
@@ -65,7 +68,8 @@ struct Open<'a> {
 
 impl Channel {
     pub fn new(seat: Seat, courier: Arc<dyn Courier>) -> Self {
-        Self { seat, courier, number: 0, calls: VecDeque::new(), letters: Default::default() }
+        let piece = courier.best_letter() - size_of::<Heading>();
+        Self { seat, courier, piece, number: 0, calls: VecDeque::new(), letters: Default::default() }
     }
 
     /// Starts the team's next call, and returns its number.
@@ -78,6 +82,15 @@ impl Channel {
 
     fn pe(&self, part: &Part) -> usize {
         self.seat.members.get(part.peer).expect("a member")
+    }
+
+    fn encloses(&self, buf: Buf) -> bool {
+        buf.len() <= MAX_ENCLOSED.min(MAX_PIECES * self.piece)
+    }
+
+    /// The subject and the data of each letter that `buf` takes, of which there is at least one.
+    fn pieces<'a>(&self, buf: Buf<'a>) -> impl Iterator<Item = (u64, Buf<'a>)> {
+        (DATA..).zip(cut(buf, self.piece))
     }
 
     fn write(&self, pe: usize, subject: u64, tag: u64, body: Buf, more: bool) {
@@ -105,9 +118,9 @@ impl Channel {
             }
             let awaits = |part: &Open| (part.pe, part.subject, part.tag) == (*from, heading.subject, heading.tag);
             match open.iter().position(awaits).filter(|_| age == 0).map(|found| open.swap_remove(found)) {
-                Some(Open { subject: DATA, buf, .. }) if buf.len() == body.len() => buf.copy_from(Buf::of(body)),
+                Some(Open { subject: DATA.., buf, .. }) if buf.len() == body.len() => buf.copy_from(Buf::of(body)),
                 Some(Open { subject: READY, buf, pe, .. }) if body.len() == size_of::<u64>() => {
-                    for (ticket, parcel) in (bytemuck::pod_read_unaligned(body)..).zip(cut(buf)) {
+                    for (ticket, parcel) in (bytemuck::pod_read_unaligned(body)..).zip(cut(buf, MAX_PARCEL)) {
                         self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
                         // SAFETY: `exchange` keeps the buffer and the countdown until that is over.
                         unsafe { self.courier.send_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
@@ -151,12 +164,12 @@ impl Messages for Channel {
         let mut open = Vec::with_capacity(sends.len() + receives.len());
         for part @ &Part { tag, buf, .. } in receives {
             let pe = self.pe(part);
-            if buf.len() <= MAX_ENCLOSED {
-                open.push(Open { pe, subject: DATA, tag, buf });
+            if self.encloses(buf) {
+                open.extend(self.pieces(buf).map(|(subject, buf)| Open { pe, subject, tag, buf }));
                 continue;
             }
-            let first = self.courier.mailbox().tickets(cut(buf).count());
-            for (ticket, parcel) in (first..).zip(cut(buf)) {
+            let first = self.courier.mailbox().tickets(cut(buf, MAX_PARCEL).count());
+            for (ticket, parcel) in (first..).zip(cut(buf, MAX_PARCEL)) {
                 self.courier.mailbox().count(pe, |traffic| traffic.received += 1);
                 // SAFETY: the buffer and the countdown stay until that is over.
                 unsafe { self.courier.expect_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
@@ -164,9 +177,9 @@ impl Messages for Channel {
             self.write(pe, READY, tag, Buf::of(&mut [first]), false);
         }
         for (index, part @ &Part { peer, tag, buf }) in sends.iter().enumerate() {
-            if buf.len() <= MAX_ENCLOSED {
+            if self.encloses(buf) {
                 let more = sends.get(index + 1).is_some_and(|next| next.peer == peer);
-                self.write(self.pe(part), DATA, tag, buf, more);
+                self.pieces(buf).for_each(|(subject, buf)| self.write(self.pe(part), subject, tag, buf, more));
             } else {
                 open.push(Open { pe: self.pe(part), subject: READY, tag, buf });
             }
@@ -186,6 +199,11 @@ impl Drop for Channel {
     }
 }
 
-fn cut(buf: Buf<'_>) -> impl Iterator<Item = Buf<'_>> {
-    (0..buf.len()).step_by(MAX_PARCEL).map(move |start| buf.slice(start..buf.len().min(start + MAX_PARCEL)))
+fn cut(buf: Buf<'_>, most: usize) -> impl Iterator<Item = Buf<'_>> {
+    let mut rest = Some(buf);
+    std::iter::from_fn(move || {
+        let piece = rest.as_mut().map(|rest| rest.take(rest.len().min(most)));
+        rest = rest.filter(|rest| rest.len() > 0);
+        piece
+    })
 }

@@ -9,7 +9,7 @@ use super::spread::{Starts, even, filled};
 use crate::error::Result;
 
 /// How many members report to each in a tree.
-const FAN_IN: usize = 8;
+const FAN_IN: usize = 4;
 
 /// A commutative operation on arrays.
 #[derive(Clone, Copy)]
@@ -23,7 +23,19 @@ pub(crate) struct Operation<'a> {
 impl<M: Messages> Group<'_, M> {
     /// `dest` may be `source`.
     pub async fn allreduce(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
-        if dest.len() <= self.tuning.large || self.size == 1 {
+        // In a large group a segment is longer, so that each member's block is still worth a message.
+        let count = dest.len().div_ceil(self.tuning.segment.max(4 * self.size * self.tuning.message)).max(1);
+        let starts = even(dest.len(), op.element, count);
+        for bytes in (0..count).map(|segment| starts(segment)..starts(segment + 1)) {
+            self.allreduce_segment(dest.slice(bytes.clone()), source.slice(bytes), op).await?;
+        }
+        Ok(())
+    }
+
+    async fn allreduce_segment(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
+        // Whole arrays are also combined whole, and members past a power of two add rounds.
+        let whole = dest.len() + dest.len() / if self.size.is_power_of_two() { 4 } else { 2 };
+        if !self.prefers_blocks(dest.len(), whole) {
             dest.copy_from(source);
             return match self.prefers_a_tree() {
                 true => self.allreduce_in_a_tree(dest, op).await,
@@ -32,7 +44,7 @@ impl<M: Messages> Group<'_, M> {
         }
         let starts = even(dest.len(), op.element, self.size);
         self.reduce_scatter(dest, source, &starts, op).await?;
-        self.allgather(dest, &starts, None).await
+        self.allgather_in_rounds(dest, &starts, None).await
     }
 
     pub fn prefers_a_tree(&self) -> bool {
@@ -126,10 +138,10 @@ impl<M: Messages> Group<'_, M> {
     /// Fills `before` with the sum of all earlier members' `total`, on every member but the first, and adds that sum to
     /// `total`.
     pub async fn scan(&self, before: Buf<'_>, total: Buf<'_>, op: Operation<'_>) -> Result<()> {
-        let piece = (4 * self.tuning.large).next_multiple_of(op.element);
+        let piece = (3 * self.tuning.message).next_multiple_of(op.element);
         let pieces = total.len().div_ceil(piece);
         // A pipeline takes `size + pieces` steps of one piece; doubling takes log n steps of all of them.
-        if self.size + pieces < self.doubling().count() * pieces {
+        if self.size + pieces < self.rounds() * pieces {
             return self.scan_in_a_pipeline(before, total, piece, op).await;
         }
         let tag = self.tags();

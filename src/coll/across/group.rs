@@ -24,20 +24,26 @@ pub(crate) trait Messages {
     async fn exchange(&self, sends: &[Part<'_>], receives: &[Part<'_>]) -> Result<()>;
 }
 
-/// Where each algorithm gives way to the next. All members of a team must agree on it.
+/// What the choice among algorithms rests on. All members of a team must agree on it.
 #[derive(Clone, Copy)]
 pub(crate) struct Tuning {
-    /// Data longer than this is cut up so that each member moves as few bytes as it can, in more rounds.
-    pub large: usize,
-    /// The longest alltoall block that travels by way of the leaders.
-    pub small_block: usize,
+    /// How many bytes take as long to send as a message with none.
+    pub message: usize,
+    /// Longer data is reduced in segments, so that the working memory stays small.
+    pub segment: usize,
     /// PEs share cores, so the number of messages costs more than the number of rounds.
     pub crowded: bool,
 }
 
 impl Tuning {
+    /// About 5 us and 8 GB/s, as over loopback. A faster network has less of the one and more of the other.
     pub fn new(crowded: bool) -> Self {
-        Self { large: 32 << 10, small_block: 256, crowded }
+        Self { message: 40 << 10, segment: 16 << 20, crowded }
+    }
+
+    /// How long it takes to send `bytes` in `rounds`, counted in bytes. A round of a crowded team waits for processors too.
+    pub fn cost(self, rounds: usize, bytes: usize) -> usize {
+        bytes.saturating_add(rounds * self.message * if self.crowded { 8 } else { 1 })
     }
 }
 
@@ -64,7 +70,7 @@ impl<'a, M: Messages> Group<'a, M> {
 
     /// The first of a fresh range of tags. Every member must ask at the same points.
     pub fn tags(&self) -> u64 {
-        self.next_tag.replace(self.next_tag.get() + (1 << 48))
+        self.next_tag.replace(self.next_tag.get() + (1 << 32))
     }
 
     pub fn part<'b>(&self, member: usize, tag: u64, buf: Buf<'b>) -> Part<'b> {
@@ -79,9 +85,22 @@ impl<'a, M: Messages> Group<'a, M> {
         (self.me + self.size - distance) % self.size
     }
 
+    /// The logarithm of the group's size, rounded up.
+    pub fn rounds(&self) -> usize {
+        self.size.next_power_of_two().ilog2() as usize
+    }
+
+    /// Whether `len` bytes are better cut into a block for each member than sent whole in every round. That takes twice the
+    /// rounds, but nobody sends more than twice the data. Data that is sent whole costs `whole` in each round.
+    pub fn prefers_blocks(&self, len: usize, whole: usize) -> bool {
+        let rounds = self.rounds();
+        self.tuning.cost(2 * rounds, 2 * (len - len / self.size))
+            < self.tuning.cost(rounds, rounds.saturating_mul(whole))
+    }
+
     /// 1, 2, 4 and so on, below the group's size.
     pub fn doubling(&self) -> impl DoubleEndedIterator<Item = usize> + use<M> {
-        (0..self.size.next_power_of_two().ilog2()).map(|round| 1 << round)
+        (0..self.rounds()).map(|round| 1 << round)
     }
 
     pub async fn send(&self, to: usize, tag: u64, buf: Buf<'_>) -> Result<()> {

@@ -91,7 +91,7 @@ impl<'a, M: Messages, N: Node> Levels<'a, M, N> {
         let mut scratch = [(); 2].map(|()| Scratch::new(len));
         let [before, total] = scratch.each_mut().map(Scratch::buf);
         // A node's total is of no use to ranks that lie between its own, and large data is best summed by everyone.
-        if self.layout.interleaved || len > self.everyone.tuning.large {
+        if self.layout.interleaved || len > self.everyone.tuning.message {
             let (before, total) = if inclusive { (before, dest) } else { (dest, total) };
             total.copy_from(source);
             before.zero();
@@ -134,18 +134,32 @@ impl<'a, M: Messages, N: Node> Levels<'a, M, N> {
             let dest = dest(self.node.number_of(0)?)?;
             return self.hand_down(dest, dest).await.map(|()| dest.len());
         };
-        let mut lens = vec![0; self.everyone.size];
-        for (mate, len) in lens[self.layout.places(leaders.me)].iter_mut().enumerate() {
-            *len = if mate == 0 { source.len() } else { self.node.number_of(mate)? };
+        // Each member has a card, with its length and room for a short source. If all fit, one allgather does.
+        let room = leaders.tuning.message / 2 / self.everyone.size.max(16) / 8;
+        let mut cards = vec![0u64; self.everyone.size * (1 + room)];
+        let mine = cards.chunks_mut(1 + room).skip(self.layout.start(leaders.me)).take(self.mates.len());
+        for (mate, card) in mine.enumerate() {
+            let len = if mate == 0 { source.len() } else { self.node.number_of(mate)? };
+            card[0] = len as u64;
+            if len <= 8 * room {
+                Buf::of(&mut card[1..]).slice(0..len).copy_from(self.source_of(mate, source, len)?);
+            }
         }
-        leaders.allgather(Buf::of(&mut lens), &|node| self.layout.start(node) * size_of::<usize>(), None).await?;
+        leaders.allgather(Buf::of(&mut cards), &|node| self.layout.start(node) * 8 * (1 + room)).await?;
+        let mut lens: Vec<_> = cards.chunks(1 + room).map(|card| card[0] as usize).collect();
         let by_place = running_sums(&lens);
         for (place, &rank) in self.layout.ranks.iter().enumerate() {
             lens[rank as usize] = by_place[place + 1] - by_place[place];
         }
         let by_rank = running_sums(&lens);
         let dest = dest(by_rank[lens.len()])?;
-        self.gather(leaders, dest, source, &|place| by_place[place], &|rank| by_rank[rank]).await?;
+        if lens.iter().all(|&len| len <= 8 * room) {
+            for (card, rank) in cards.chunks_mut(1 + room).zip(self.layout.ranks.iter().map(|&rank| rank as usize)) {
+                dest.slice(by_rank[rank]..by_rank[rank + 1]).copy_from(Buf::of(&mut card[1..]).slice(0..lens[rank]));
+            }
+        } else {
+            self.gather(leaders, dest, source, &|place| by_place[place], &|rank| by_rank[rank]).await?;
+        }
         self.publish(Buf::EMPTY, Buf::EMPTY, dest.len()).await?;
         self.hand_down(dest, dest).await.map(|()| dest.len())
     }
@@ -166,7 +180,7 @@ impl<'a, M: Messages, N: Node> Levels<'a, M, N> {
         for (mate, block) in self.layout.places(leaders.me).map(block).enumerate() {
             block.copy_from(self.source_of(mate, source, block.len())?);
         }
-        leaders.allgather(sorted, &|node| by_place(self.layout.start(node)), None).await?;
+        leaders.allgather(sorted, &|node| by_place(self.layout.start(node))).await?;
         if self.layout.interleaved {
             for (place, &rank) in self.layout.ranks.iter().enumerate() {
                 dest.slice(by_rank(rank as usize)..by_rank(rank as usize + 1)).copy_from(block(place));

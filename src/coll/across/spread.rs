@@ -32,13 +32,13 @@ impl<M: Messages> Group<'_, M> {
 
     /// Copies the root's `data`, which it only reads, into everyone else's.
     pub async fn broadcast(&self, data: Buf<'_>, root: usize) -> Result<()> {
-        if data.len() <= self.tuning.large || self.size <= 2 {
+        if !self.prefers_blocks(data.len(), data.len()) {
             return self.down_a_tree(root, |_| [data, Buf::EMPTY], 1).await;
         }
         let starts = even(data.len(), 1, self.size);
         let subtree = |members: Range<usize>| self.run(&starts, root + members.start, members.len());
         self.down_a_tree(root, |members| subtree(members).map(|bytes| data.slice(bytes)), 2).await?;
-        self.allgather(data, &starts, Some(root)).await
+        self.allgather_in_rounds(data, &starts, Some(root)).await
     }
 
     /// Walks a binomial tree. Each subtree, a range of distances from the root, is sent the first `pieces` of `share`.
@@ -64,10 +64,17 @@ impl<M: Messages> Group<'_, M> {
         Ok(())
     }
 
-    /// Each member starts with its own block of `data` and ends with all, but for `complete`, which has them already.
-    ///
-    /// It takes log n rounds and each block reaches each member once, so it suits small and large data alike.
-    pub async fn allgather(&self, data: Buf<'_>, starts: Starts<'_>, complete: Option<usize>) -> Result<()> {
+    /// Each member starts with its own block of `data` and ends with all.
+    pub async fn allgather(&self, data: Buf<'_>, starts: Starts<'_>) -> Result<()> {
+        if !self.prefers_a_tree() || data.len() > self.tuning.message {
+            return self.allgather_in_rounds(data, starts, None).await;
+        }
+        self.run(starts, self.me + 1, self.size - 1).into_iter().for_each(|others| data.slice(others).zero());
+        self.allreduce_in_a_tree(data, Operation { element: 1, apply: &|into, other| into.or_with(other) }).await
+    }
+
+    /// It takes log n rounds and each block reaches each member once, but for `complete`, which has them already.
+    pub async fn allgather_in_rounds(&self, data: Buf<'_>, starts: Starts<'_>, complete: Option<usize>) -> Result<()> {
         let tag = self.tags();
         for (held, missing) in self.halving().rev() {
             let (to, from) = (self.behind(held), self.ahead(held));

@@ -8,7 +8,7 @@ use super::group::Tuning;
 use super::simulator::{Pe, Traffic, simulate};
 
 /// Small enough for short arrays to take every algorithm.
-const TUNING: Tuning = Tuning { large: 64, small_block: 16, crowded: false };
+const TUNING: Tuning = Tuning { message: 64, segment: 1000, crowded: false };
 /// Element counts on both sides of each threshold.
 const COUNTS: [usize; 5] = [0, 1, 7, 37, 300];
 /// The bit of a seed that makes its team a crowded one.
@@ -188,6 +188,24 @@ fn collect_and_fcollect_put_the_blocks_in_team_order() {
         let (results, _) = run((nodes, seed), |pe| values(pe, count), Some(expected.len()), fcollect);
         assert!(results.iter().all(|result| *result == expected), "fcollect on {nodes:?}");
     });
+}
+
+#[test]
+fn a_short_collect_takes_fewer_messages_than_one_in_which_any_block_is_long() {
+    for nodes in layouts(12) {
+        let [short, long] = [2, 3].map(|longest| {
+            let block = |pe| values(pe, if pe == 7 { longest } else { pe % 3 });
+            let (sources, expected) = (Arrays::new(12, block), (0..12).flat_map(block).collect::<Vec<_>>());
+            let dests = Arrays::new(12, |_| vec![UNTOUCHED; expected.len()]);
+            // A card has room for two words.
+            let traffic = simulate(&nodes, Tuning { message: 512, ..TUNING }, 1, async |pe| {
+                pe.call().collect(|len| Ok(dests.buf(pe).slice(0..len)), sources.buf(pe)).await.unwrap();
+                assert_eq!(dests.get(pe.rank), expected);
+            });
+            traffic.iter().map(|pe| pe.messages).sum::<usize>()
+        });
+        assert!(short < long, "{nodes:?}");
+    }
 }
 
 fn check_alltoall(nodes: &[usize], count: usize, seed: u64, (dest_stride, stride): (usize, usize)) {

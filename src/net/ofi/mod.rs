@@ -1,8 +1,10 @@
-//! The transport over libfabric: one-sided operations are the provider's own RMA and atomics.
+//! The transport over libfabric: one-sided operations are the provider's own RMA and atomics, or travel in `bundles`.
 //!
 //! Memory is registered in chunks, as the heap grows, and the keys travel through the bootstrap. No order is asked of
 //! the provider, so a fence waits as a quiet does.
 
+mod bundles;
+mod envelope;
 mod operations;
 mod slots;
 
@@ -19,25 +21,47 @@ use oxshmem_bootstrap::proof::prove;
 use oxshmem_sys::fabric::{Completion, Endpoint, Local, Operation, Region};
 
 use super::Setup;
+use super::bursts::Bursts;
 use super::courier::{MAX_LETTER, Mailbox, Token, lock, lock_if};
 use super::fault::Fault;
 use super::progress::{self, Engine, Pacer, WATCH_EVERY};
 use crate::error::{Error, Result};
 use crate::segment::{Place, SegmentId};
+use bundles::Bundles;
+use envelope::{Contents, ENVELOPE, STAMP};
 use slots::{Purpose, Slot, Slots};
 
 /// How many operations may be on their way out at once.
 pub(super) const DEPTH: usize = 256;
-/// How many letters can arrive before the provider has to hold them.
+/// How many messages can arrive before the provider has to hold them.
 const RECEIVES: usize = 16;
-/// A letter begins with a stamp, which is derived from the job's secret, and its sender's number.
-const STAMP: usize = 12;
-const ENVELOPE: usize = STAMP + 4;
 /// The longest sleep between polls, with a descriptor to wake the sleeper and without.
 const LONGEST_BLOCK: [Duration; 2] = [Duration::from_millis(20), Duration::from_micros(100)];
 
+/// What travels in bundles.
+#[derive(Clone, Copy)]
+pub(super) struct Bundling {
+    /// How many small transfers of a burst, to each PE, are left to the provider.
+    after: usize,
+    /// The longest transfer, or block of a strided one, that is small.
+    longest: usize,
+    /// Whether all atomics do. They are then the processor's own instructions.
+    pub atomics: bool,
+}
+
+impl Bundling {
+    /// A NIC takes a small operation in well under a microsecond; over sockets, each is a system call at both ends.
+    pub fn new(provider: &str, has_nic: bool) -> Self {
+        let (after, longest) = if has_nic { (DEPTH, 256) } else { (1, 4 << 10) };
+        // That provider's atomics are messages to the target's processor too, but it does not promise which instructions.
+        Self { after, longest, atomics: provider.ends_with("ofi_rxm") }
+    }
+}
+
 pub(crate) struct Ofi {
     setup: Setup,
+    bundling: Bundling,
+    bursts: Bursts,
     stamp: [u8; STAMP],
     /// `None` once closed.
     state: Mutex<Option<State>>,
@@ -49,6 +73,7 @@ struct State {
     /// Before the memory that it uses, so that it is dropped first.
     endpoint: Endpoint,
     slots: Slots,
+    bundles: Bundles,
     /// What probes read, here and on each PE.
     beacon: Box<AtomicU64>,
     beacons: Box<[Region]>,
@@ -56,11 +81,12 @@ struct State {
     peers: Box<[u64]>,
     /// For each segment, in the order of their offsets.
     chunks: [Vec<Chunk>; SegmentId::ALL.len()],
-    /// One-sided operations: how many have been posted, and how many of them are not complete.
+    /// How many one-sided operations and bundles have been posted.
     posted: u64,
+    /// How many of the former are not complete.
     accesses: usize,
     sends: usize,
-    /// Receives for letters that are posted.
+    /// Untagged receives that are posted.
     receives: usize,
     /// The PEs that have been sent a letter since the last watch.
     written_to: BTreeSet<usize>,
@@ -97,6 +123,7 @@ impl Ofi {
     pub(super) fn start(
         setup: Setup,
         mut endpoint: Endpoint,
+        bundling: Bundling,
         names: &[Vec<u8>],
         bootstrap: &mut Bootstrap,
     ) -> Result<Arc<Self>> {
@@ -115,14 +142,18 @@ impl Ofi {
         chunks[SegmentId::Statics as usize].push(Chunk { offsets: 0..statics.len(), regions: register(statics)? });
 
         let (slots, posted, accesses, sends, receives, written_to, watches, closing) = Default::default();
+        let bundles = Bundles::new(names.len());
         #[rustfmt::skip]
         let state = State {
-            endpoint, slots, beacon, beacons, peers, chunks, posted, accesses, sends, receives, written_to, watches, closing,
+            endpoint, slots, bundles, beacon, beacons, peers, chunks, posted, accesses, sends, receives, written_to, watches,
+            closing,
         };
         let stamp = *prove(&setup.secret, "libfabric letter", &[]).first_chunk().expect("a proof is longer");
         let start = || {
             let ofi = Arc::new(Self {
                 setup,
+                bundling,
+                bursts: Bursts::new(),
                 stamp,
                 state: Some(state).into(),
                 mailbox: Mailbox::default(),
@@ -191,12 +222,10 @@ impl Ofi {
             Purpose::Access { fetch: Some((dest, len)), .. } => unsafe {
                 crate::mem::copy(dest as *mut u8, slot.words.get_mut()[2].as_ptr(), len);
             },
-            Purpose::ReceiveLetter => {
-                let letter = slot.bytes[..len].strip_prefix(&self.stamp).and_then(|rest| rest.split_first_chunk());
-                let letter = letter.map(|(from, rest)| (u32::from_le_bytes(*from) as usize, rest));
-                if let Some((from, letter)) = letter.filter(|&(from, _)| from < state.peers.len()) {
-                    self.mailbox.deliver(from, letter);
-                }
+            Purpose::ReceiveMessage => {
+                // SAFETY: the provider has written that many bytes of the room that it was given.
+                unsafe { slot.bytes.set_len(len) };
+                self.take_message(state, &slot.bytes);
             }
             _ => {}
         }
@@ -205,6 +234,27 @@ impl Ofi {
             done.finish();
         }
         state.slots.give_back(slot);
+    }
+
+    /// Fills a slot with an untagged message: an envelope, a heading and a body.
+    ///
+    /// # Safety
+    /// `body` is readable.
+    unsafe fn compose(&self, slot: &mut Slot, contents: Contents, heading: &[u8], body: Local) -> (Operation, Local) {
+        // SAFETY: the caller's.
+        let message = unsafe { slot.fill(&[&envelope::seal(&self.stamp, self.setup.me, contents), heading], body) };
+        slot.purpose = Purpose::Send;
+        (Operation::Send(None), message)
+    }
+
+    fn take_message(&self, state: &mut State, message: &[u8]) {
+        let Some((pe, contents, body)) = envelope::open(&self.stamp, state.peers.len(), message) else { return };
+        let taken = match contents {
+            Contents::Letter => return self.mailbox.deliver(pe, body),
+            Contents::Bundle(number) => self.take_bundle(state, pe, number, body),
+            Contents::Answer(number) => self.take_answer(state, pe, number, body),
+        };
+        taken.unwrap_or_else(|what| self.fail(Fault::Refused { pe, what }));
     }
 
     fn check_age(&self, state: &State, pe: usize, since: u64) {
@@ -249,7 +299,7 @@ impl State {
         match purpose {
             Purpose::Access { .. } => Some(&mut self.accesses),
             Purpose::Send => Some(&mut self.sends),
-            Purpose::ReceiveLetter => Some(&mut self.receives),
+            Purpose::ReceiveMessage => Some(&mut self.receives),
             Purpose::Free | Purpose::ReceiveParcel => None,
         }
     }
@@ -275,11 +325,13 @@ impl Engine for Ofi {
         let Some(mut state) = lock_if(thorough, &self.state) else { return false };
         let Some(state) = state.as_mut() else { return false };
         let receive = |_: &mut State, slot: &mut Slot| {
-            slot.purpose = Purpose::ReceiveLetter;
-            slot.bytes.resize(ENVELOPE + MAX_LETTER, 0);
-            (Operation::Receive(None), Local { start: slot.bytes.as_mut_ptr(), len: slot.bytes.len() })
+            slot.purpose = Purpose::ReceiveMessage;
+            slot.bytes.clear();
+            slot.bytes.reserve_exact(ENVELOPE + MAX_LETTER);
+            (Operation::Receive(None), Local { start: slot.bytes.as_mut_ptr(), len: ENVELOPE + MAX_LETTER })
         };
         while state.receives < RECEIVES && self.try_post(state, self.setup.me, receive).is_some() {}
+        self.send_outgoing(state);
 
         match state.endpoint.poll() {
             Ok(completions) => completions.map(|completion| self.complete(state, completion)).count() > 0,
@@ -289,7 +341,7 @@ impl Engine for Ofi {
                 match slot.map(|slot| (&slot.purpose, slot.pe)) {
                     // A provider also reports what it refused from strangers, and peers that hang up.
                     None | Some((Purpose::Free, _)) => {}
-                    Some((Purpose::ReceiveLetter, _)) => {
+                    Some((Purpose::ReceiveMessage, _)) => {
                         self.complete(state, Completion { context: failure.context, len: 0 })
                     }
                     Some(_) if state.closing => self.complete(state, Completion { context: failure.context, len: 0 }),
@@ -300,9 +352,18 @@ impl Engine for Ofi {
         }
     }
 
+    #[inline]
+    fn flush(&self) {
+        if self.pacer.take_batched() {
+            lock(&self.state).iter_mut().for_each(|state| self.dispatch_all(state));
+        }
+    }
+
     fn block(&self, longest: Duration, waker: Option<BorrowedFd>) {
         let mut state = lock(&self.state);
-        let descriptor = state.as_ref().and_then(|state| state.endpoint.descriptor());
+        // The descriptor does not tell when the provider has room again.
+        let descriptor =
+            state.as_ref().filter(|state| !state.bundles.are_held_up()).and_then(|state| state.endpoint.descriptor());
         if descriptor.is_some() && state.as_mut().is_some_and(|state| !state.endpoint.may_block()) {
             return;
         }
@@ -323,6 +384,7 @@ impl Engine for Ofi {
         for slot in state.slots.iter().filter(|slot| matches!(slot.purpose, Purpose::Access { .. } | Purpose::Send)) {
             self.check_age(state, slot.pe, slot.since);
         }
+        state.bundles.oldest().into_iter().for_each(|(pe, since)| self.check_age(state, pe, since));
         while let Some(pe) = state.written_to.first().copied().filter(|_| state.accesses + state.sends < DEPTH) {
             let probe = |state: &mut State, slot: &mut Slot| {
                 slot.purpose = Purpose::Send;

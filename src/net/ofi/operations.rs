@@ -1,21 +1,29 @@
-//! Turns each operation into libfabric's.
+//! Turns each operation into libfabric's, or into frames in a bundle.
 
 use std::time::Duration;
 
 use oxshmem_bootstrap::Bootstrap;
 use oxshmem_sys::fabric::{Local, Operation, Update};
 
+use super::bundles::Request;
+use super::envelope::{Contents, ROOM};
 use super::slots::{Purpose, Slot};
 use super::{Chunk, Ofi, State, share};
 use crate::error::Result;
 use crate::mem::{Atomic, AtomicOp, Strides};
 use crate::net::courier::{Countdown, Courier, Mailbox, Token, lock};
+use crate::net::frame::{self, Awaited, Blocks, Frame, LONGEST_HEAD};
 use crate::net::progress::Engine;
 use crate::net::{Completion, Remote, Transport};
-use crate::segment::SegmentId;
+use crate::segment::{Place, SegmentId};
 
 /// A blocking put up to this long returns at once, having been copied. A longer one waits for its delivery.
-const MAX_COPIED: usize = 4 << 10;
+const MAX_COPIED: usize = 16 << 10;
+
+/// The most data in a bundle that has no more than a put and a signal.
+const MAX_BUNDLED: usize = ROOM - 2 * LONGEST_HEAD;
+/// How many signals of a burst leave at once.
+const LONE_SIGNALS: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
@@ -41,6 +49,10 @@ impl Ofi {
         mut local: Local,
         blocking: Option<&Countdown>,
     ) {
+        if direction == Direction::Get {
+            // It could pass a bundle. Nothing forbids that, but programs do not expect it.
+            self.drive_until(|| self.state().bundles.are_done_with(remote.pe));
+        }
         let copied = direction == Direction::Put && local.len <= MAX_COPIED;
         while local.len > 0 {
             let mut len = 0;
@@ -71,8 +83,17 @@ impl Ofi {
     fn finish(&self, completion: Completion, start: impl FnOnce(Option<&Countdown>)) -> Result<()> {
         let countdown = Countdown::default();
         start((completion == Completion::Blocking).then_some(&countdown));
-        self.drive_until(|| countdown.is_over());
+        if !countdown.is_over() {
+            self.bursts.note_wait();
+            self.drive_until(|| countdown.is_over());
+        }
         Ok(())
+    }
+
+    /// Whether a strided transfer is better packed than done block by block.
+    fn packs(&self, strides: &Strides) -> bool {
+        let touching = [strides.dest, strides.source] == [strides.block as isize; 2];
+        !touching && strides.block <= self.bundling.longest && strides.count > self.bundling.after
     }
 
     /// `steps` are the strides of the remote and the local side.
@@ -96,45 +117,98 @@ impl Ofi {
     }
 }
 
-impl Slot {
-    /// Copies `heads` and then `body` into the slot.
-    unsafe fn fill(&mut self, heads: &[&[u8]], body: Local) -> Local {
-        self.bytes.clear();
-        heads.iter().for_each(|head| self.bytes.extend_from_slice(head));
-        let start = self.bytes.len();
-        self.bytes.resize(start + body.len, 0);
-        // SAFETY: the caller's body is readable.
-        unsafe { crate::mem::copy(self.bytes[start..].as_mut_ptr(), body.start, body.len) };
-        Local { start: self.bytes.as_ptr(), len: self.bytes.len() }
-    }
-}
-
 impl Transport for Ofi {
     unsafe fn put(&self, dest: Remote, source: *const u8, len: usize, completion: Completion) -> Result<()> {
         // SAFETY: the caller's.
-        self.finish(completion, |done| unsafe {
-            self.transfer(Direction::Put, dest, Local { start: source, len }, done)
-        })
+        unsafe {
+            let fill = |frames: &mut Vec<u8>| {
+                Frame::Put { place: dest.place, len }.encode(frames);
+                frame::append(frames, source, len);
+            };
+            if len <= self.bundling.longest && self.bundle(Request::write(dest.pe, len).optional(), fill) {
+                return Ok(());
+            }
+            self.finish(completion, |done| self.transfer(Direction::Put, dest, Local { start: source, len }, done))
+        }
     }
 
     unsafe fn get(&self, dest: *mut u8, source: Remote, len: usize, completion: Completion) -> Result<()> {
-        // SAFETY: the caller's.
+        // SAFETY: the caller's, and `finish` waits for the countdown.
         self.finish(completion, |done| unsafe {
-            self.transfer(Direction::Get, source, Local { start: dest, len }, done)
+            let request = Request::read(source.pe, Awaited::Bytes { dest: dest as usize, len }, done).optional();
+            let fill = |frames: &mut Vec<u8>| Frame::Get { place: source.place, len }.encode(frames);
+            if len > self.bundling.longest || !self.bundle(request, fill) {
+                self.transfer(Direction::Get, source, Local { start: dest, len }, done);
+            }
         })
     }
 
     unsafe fn put_strided(&self, dest: Remote, source: *const u8, strides: &Strides) -> Result<()> {
-        // SAFETY: the caller's.
-        unsafe { self.strided(Direction::Put, dest, source, strides, [strides.dest, strides.source]) }
+        // SAFETY: the caller's blocks.
+        unsafe {
+            if !self.packs(strides) {
+                return self.strided(Direction::Put, dest, source, strides, [strides.dest, strides.source]);
+            }
+            for (first, blocks) in Blocks::shares(strides, strides.dest, MAX_BUNDLED) {
+                self.bundle(Request::write(dest.pe, blocks.len()), |frames| {
+                    Frame::PutStrided { place: dest.offset(first * strides.dest).place, blocks }.encode(frames);
+                    Blocks { stride: strides.source, ..blocks }.pack(frames, source.offset(first * strides.source));
+                });
+            }
+        }
+        Ok(())
     }
 
     unsafe fn get_strided(&self, dest: *mut u8, source: Remote, strides: &Strides) -> Result<()> {
+        // SAFETY: the caller's blocks, and `finish` waits for the countdown.
+        unsafe {
+            if !self.packs(strides) {
+                return self.strided(Direction::Get, source, dest, strides, [strides.source, strides.dest]);
+            }
+            self.finish(Completion::Blocking, |done| {
+                for (first, blocks) in Blocks::shares(strides, strides.source, MAX_BUNDLED) {
+                    let frame = Frame::GetStrided { place: source.offset(first * strides.source).place, blocks };
+                    let dest = dest.wrapping_offset(first * strides.dest) as usize;
+                    let awaited = Awaited::Blocks { dest, blocks: Blocks { stride: strides.dest, ..blocks } };
+                    self.bundle(Request::read(source.pe, awaited, done), |frames| frame.encode(frames));
+                }
+            })
+        }
+    }
+
+    unsafe fn put_signal(
+        &self,
+        dest: Remote,
+        source: *const u8,
+        len: usize,
+        (place, atomic): (Place, Atomic),
+        completion: Completion,
+    ) -> Result<()> {
         // SAFETY: the caller's.
-        unsafe { self.strided(Direction::Get, source, dest, strides, [strides.source, strides.dest]) }
+        unsafe {
+            if !self.bundling.atomics || len > MAX_BUNDLED {
+                return self.put_then_signal(dest, source, len, (place, atomic), completion);
+            }
+            let request = Request::write(dest.pe, len + LONGEST_HEAD);
+            self.bundle(Request { urgent: self.bursts.admit(LONE_SIGNALS), ..request }, |frames| {
+                Frame::Put { place: dest.place, len }.encode(frames);
+                frame::append(frames, source, len);
+                Frame::Atomic { place, atomic, fetch: false }.encode(frames);
+            });
+        }
+        Ok(())
     }
 
     unsafe fn atomic(&self, word: Remote, atomic: Atomic, fetch: Option<(*mut u8, Completion)>) -> Result<()> {
+        let (len, completion) = (atomic.width as usize, fetch.map_or(Completion::NonBlocking, |(_, when)| when));
+        if self.bundling.atomics {
+            let frame = Frame::Atomic { place: word.place, atomic, fetch: fetch.is_some() };
+            return self.finish(completion, |done| {
+                let read = |(dest, _)| Request::read(word.pe, Awaited::Bytes { dest: dest as usize, len }, done);
+                // SAFETY: the caller's, and `finish` waits for the countdown.
+                unsafe { self.bundle(fetch.map_or(Request::write(word.pe, 0), read), |frames| frame.encode(frames)) };
+            });
+        }
         let update = match atomic.op {
             AtomicOp::Fetch => Update::Read,
             AtomicOp::Set | AtomicOp::Swap => Update::Write,
@@ -144,7 +218,6 @@ impl Transport for Ofi {
             AtomicOp::Or => Update::Or,
             AtomicOp::Xor => Update::Xor,
         };
-        let len = atomic.width as usize;
         let prepare = |state: &mut State, slot: &mut Slot| {
             slot.purpose = state.access(fetch.map(|(dest, _)| (dest as usize, len)));
             let [operand, expected, old] = slot.words.get_mut().each_mut().map(|word| word.as_mut_ptr());
@@ -154,7 +227,7 @@ impl Transport for Ofi {
             let (word, old) = (state.locate(word.pe, word.place).0, if wants_old { old } else { std::ptr::null_mut() });
             (Operation::Atomic { word, update, expected, old }, Local { start: operand, len })
         };
-        self.finish(fetch.map_or(Completion::NonBlocking, |(_, completion)| completion), |countdown| {
+        self.finish(completion, |countdown| {
             // SAFETY: `finish` waits for the countdown.
             self.post(word.pe, prepare, countdown.map(|countdown| unsafe { countdown.token() }));
         })
@@ -166,18 +239,24 @@ impl Transport for Ofi {
 
     fn quiet(&self) -> Result<()> {
         let mut last = None;
+        self.bursts.note_wait();
         self.drive_until(|| {
-            lock(&self.state).as_ref().is_none_or(|state| {
-                let last = *last.get_or_insert(state.posted);
+            lock(&self.state).as_mut().is_none_or(|state| {
+                let last = *last.get_or_insert_with(|| {
+                    self.dispatch_all(state);
+                    state.posted
+                });
                 let earlier = |slot: &Slot| matches!(slot.purpose, Purpose::Access { number, .. } if number <= last);
                 // Only if other threads keep posting is there a need to look at each operation.
-                state.accesses == 0 || state.posted != last && !state.slots.iter().any(earlier)
+                let accessed = state.accesses == 0 || state.posted != last && !state.slots.iter().any(earlier);
+                accessed && state.bundles.are_answered_up_to(last)
             })
         });
         Ok(())
     }
 
     fn progress(&self) -> Result<bool> {
+        self.bursts.note_wait();
         Ok(self.drive())
     }
 
@@ -191,13 +270,15 @@ impl Courier for Ofi {
         &self.mailbox
     }
 
+    fn best_letter(&self) -> usize {
+        ROOM
+    }
+
     unsafe fn send_letter(&self, pe: usize, heading: &[u8], body: *const u8, len: usize, _: bool) {
-        let from = (self.setup.me as u32).to_le_bytes();
         let prepare = |state: &mut State, slot: &mut Slot| {
             state.written_to.insert(pe);
-            slot.purpose = Purpose::Send;
             // SAFETY: the caller's.
-            (Operation::Send(None), unsafe { slot.fill(&[&self.stamp, &from, heading], Local { start: body, len }) })
+            unsafe { self.compose(slot, Contents::Letter, heading, Local { start: body, len }) }
         };
         self.post(pe, prepare, None);
     }

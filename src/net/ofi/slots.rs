@@ -2,7 +2,7 @@
 
 use std::cell::UnsafeCell;
 
-use oxshmem_sys::fabric::Context;
+use oxshmem_sys::fabric::{Context, Local};
 
 use crate::net::courier::Token;
 
@@ -17,9 +17,9 @@ pub(super) enum Purpose {
         number: u64,
         fetch: Option<(usize, usize)>,
     },
-    /// A letter, a parcel or a probe on its way out.
+    /// A message or a probe on its way out.
     Send,
-    ReceiveLetter,
+    ReceiveMessage,
     ReceiveParcel,
 }
 
@@ -30,13 +30,27 @@ pub(super) struct Slot {
     pub context: UnsafeCell<Context>,
     /// An atomic's operand, expected value and old value.
     pub words: UnsafeCell<[[u8; 8]; 3]>,
-    /// A letter, or a copy of a put's source.
+    /// An untagged message, or a copy of a put's source.
     pub bytes: Vec<u8>,
     pub purpose: Purpose,
     pub pe: usize,
     pub done: Option<Token>,
     /// The number of watches before it was posted.
     pub since: u64,
+}
+
+impl Slot {
+    /// Copies `heads` and then `body` into the slot.
+    ///
+    /// # Safety
+    /// `body` is readable.
+    pub unsafe fn fill(&mut self, heads: &[&[u8]], body: Local) -> Local {
+        self.bytes.clear();
+        heads.iter().for_each(|head| self.bytes.extend_from_slice(head));
+        // SAFETY: the caller's.
+        unsafe { crate::net::frame::append(&mut self.bytes, body.start, body.len) };
+        Local { start: self.bytes.as_ptr(), len: self.bytes.len() }
+    }
 }
 
 /// Slots, which never move, and are made as needed.

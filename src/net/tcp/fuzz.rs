@@ -5,11 +5,11 @@ use std::ptr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::frame::{Blocks, Frame, LONGEST_HEAD, MAX_WHOLE};
-use super::link::{Awaited, Link};
+use super::link::Link;
 use super::{Tcp, listen};
 use crate::net::Setup;
 use crate::net::courier::lock;
+use crate::net::frame::{Awaited, Blocks, Frame, LONGEST_HEAD, MAX_WHOLE};
 
 /// The length of the memory that stands for every segment, and of each of its guards: whole pages anywhere.
 const SEGMENT: usize = 64 << 10;
@@ -44,13 +44,15 @@ pub fn tcp(bytes: &[u8]) {
     let (tcp, end) = &*RECEIVER;
     let link = Link::new(1);
     // Replies are owed, and the last byte of each belongs just before the guard.
-    let unpacking = Blocks { stride: 16, block: 4, count: 2 }.unpacking();
+    let blocks = Blocks { stride: 16, block: 4, count: 2 };
     let bytes_of = |len| Awaited::Bytes { dest: end - len, len };
-    for awaited in [bytes_of(8), Awaited::Blocks { dest: end - 20, unpacking }, Awaited::NOTHING, bytes_of(SEGMENT)] {
+    for awaited in [bytes_of(8), Awaited::Blocks { dest: end - 20, blocks }, Awaited::NOTHING, bytes_of(SEGMENT)] {
         lock(&link.outbox).ask(Frame::Sync, awaited);
     }
     if let Ok(unfinished) = tcp.consume(&link, &mut None, bytes) {
         assert!(unfinished.len() < LONGEST_HEAD + MAX_WHOLE);
     }
+    // libfabric carries the same frames.
+    _ = tcp.setup.serve_bundle(bytes);
     tcp.mailbox.take(&[], &mut 0, &mut Vec::new());
 }

@@ -6,15 +6,17 @@ use std::sync::{Mutex, OnceLock};
 
 use socket2::Socket;
 
-use super::frame::{Frame, LONGEST_HEAD};
+use super::habits::Habits;
 use super::queue::{MAX_COPIED, Queue};
 use super::receive::Inbox;
-use crate::mem::Strides;
+use crate::net::frame::{Awaited, Frame, LONGEST_HEAD};
 
-/// A batch this long is sent at once.
-pub(super) const BATCH: usize = 32 << 10;
+/// A batch that has copied this much is sent at once. With its last put it fits in the 64 KiB that the kernel sends as one.
+pub(super) const BATCH: usize = 47 << 10;
+/// So is one that has borrowed this much.
+pub(super) const BORROWED_BATCH: usize = 5 * BATCH;
 /// A request waits while this many bytes are queued.
-const MAX_QUEUED: usize = 4 * BATCH;
+const MAX_QUEUED: usize = 128 << 10;
 /// A request waits while replies are owed that would take this much of the peer's queue. So the peer can always queue a
 /// reply, never has to stop reading, and two PEs that flood each other cannot block each other.
 const MAX_OWED: usize = 256 << 10;
@@ -45,8 +47,7 @@ pub(super) struct Outbox {
     pub unconfirmed: bool,
     /// Writes since the last quiet, and between the last two quiets that followed any.
     pub writes: [u32; 2],
-    /// The last burst in which a request went out without waiting for a batch.
-    pub burst: u64,
+    pub habits: Habits,
     /// Whether the link is in the transport's lists of those names.
     pub in_batched: bool,
     pub in_busy: bool,
@@ -66,27 +67,9 @@ pub(super) enum Interest {
     Favourite,
 }
 
-/// Where a reply goes.
-#[derive(Clone, Copy)]
-pub(super) enum Awaited {
-    Bytes { dest: usize, len: usize },
-    Blocks { dest: usize, unpacking: Strides },
-}
-
-impl Awaited {
-    pub const NOTHING: Self = Self::Bytes { dest: 1, len: 0 };
-
-    pub fn len(self) -> usize {
-        match self {
-            Self::Bytes { len, .. } => len,
-            Self::Blocks { unpacking, .. } => unpacking.block * unpacking.count,
-        }
-    }
-
-    /// What the reply takes in the peer's queue, at most.
-    fn cost(self) -> usize {
-        LONGEST_HEAD + if matches!(self, Self::Bytes { len, .. } if len > MAX_COPIED) { 0 } else { self.len() }
-    }
+/// What a reply takes in the peer's queue, at most.
+fn cost(awaited: Awaited) -> usize {
+    LONGEST_HEAD + if matches!(awaited, Awaited::Bytes { len, .. } if len > MAX_COPIED) { 0 } else { awaited.len() }
 }
 
 impl Link {
@@ -117,7 +100,7 @@ impl Outbox {
     pub fn ask(&mut self, frame: Frame, awaited: Awaited) -> u64 {
         self.queue.push(frame);
         self.awaited.push_back(awaited);
-        self.owed += awaited.cost();
+        self.owed += cost(awaited);
         self.unconfirmed = false;
         self.asked += 1;
         self.asked
@@ -125,6 +108,6 @@ impl Outbox {
 
     /// Where the reply that has just begun goes.
     pub fn next_awaited(&mut self) -> Option<Awaited> {
-        self.awaited.pop_front().inspect(|awaited| self.owed -= awaited.cost())
+        self.awaited.pop_front().inspect(|&awaited| self.owed -= cost(awaited))
     }
 }

@@ -5,10 +5,10 @@
 //!
 //! Locks are taken in this order: the receiver, a link's inbox, its outbox, then any other.
 
-mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod greeting;
+mod habits;
 mod link;
 mod operations;
 mod queue;
@@ -17,7 +17,7 @@ mod send;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -29,13 +29,13 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use socket2::{Domain, Socket, Type};
 
 use super::Setup;
+use super::bursts::Bursts;
 use super::courier::{Mailbox, lock};
 use super::fault::Fault;
+use super::frame::Frame;
 use super::progress::{self, Engine, Pacer};
-use frame::Frame;
 use link::{Interest, Link, Outbox};
 use receive::{Landing, Receiver};
-use send::Bursts;
 
 pub(crate) struct Tcp {
     setup: Setup,
@@ -47,7 +47,7 @@ pub(crate) struct Tcp {
     /// The PEs whose links have a socket.
     connected: Mutex<Vec<usize>>,
     /// Those whose links may have a batch waiting.
-    batched: Mutex<Vec<usize>>,
+    batched: Mutex<VecDeque<usize>>,
     /// Those whose links may have requests that a quiet must wait for.
     busy: Mutex<BTreeSet<usize>>,
     receiver: Mutex<Receiver>,
@@ -103,7 +103,6 @@ impl Tcp {
             receiver: Mutex::new(Receiver::new()),
             favourite: usize::MAX.into(),
             landings,
-
             mailbox,
             bursts: Bursts::new(),
             pacer: Pacer::new()?,

@@ -5,32 +5,28 @@ use std::time::Duration;
 use oxshmem_bootstrap::Bootstrap;
 
 use super::Tcp;
-use super::frame::{Blocks, Frame, MAX_DATA, MAX_WHOLE};
-use super::link::{Awaited, Outbox};
+use super::link::Outbox;
 use super::queue::MAX_COPIED;
 use super::receive::Landing;
+use super::send::Urgency;
 use crate::error::Result;
 use crate::mem::{Atomic, Strides};
 use crate::net::courier::{Countdown, Courier, Mailbox, Token, lock};
+use crate::net::frame::{Awaited, Blocks, Frame, LONGEST_LETTER, MAX_DATA, MAX_WHOLE};
 use crate::net::progress::Engine;
 use crate::net::{Completion, Remote, Transport};
 use crate::segment::Place;
+
+/// Data that its owner wants back is copied if it is no longer than this, which is cheaper than a system call of its own.
+const MAX_BUFFERED: usize = (16 << 10) + 512;
 
 /// The start and length of each frame's share of `len` bytes.
 fn shares(len: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..len).step_by(MAX_DATA).map(move |start| (start, MAX_DATA.min(len - start)))
 }
 
-/// The first block and the shape of each frame's share of a strided transfer.
-fn strided_shares(strides: &Strides, stride: isize) -> impl Iterator<Item = (isize, Blocks)> {
-    let (Strides { block, count, .. }, most) = (*strides, MAX_WHOLE / strides.block);
-    (0..count)
-        .step_by(most)
-        .map(move |first| (first as isize, Blocks { stride, block, count: most.min(count - first) }))
-}
-
 impl Tcp {
-    /// Queues a put, and then whatever `after` adds, in the same batch.
+    /// Queues a put, and in the same batch the update of its signal, if it has one.
     #[inline(always)]
     unsafe fn put_then(
         &self,
@@ -38,28 +34,27 @@ impl Tcp {
         source: *const u8,
         len: usize,
         completion: Completion,
-        after: impl Fn(&mut Outbox),
+        signal: Option<Frame>,
     ) {
-        if len <= MAX_COPIED {
-            return self.post(dest.pe, |out| {
+        let urgency = if signal.is_some() { Urgency::Signal } else { Urgency::Plain };
+        let sign = |out: &mut Outbox| signal.into_iter().for_each(|signal| out.queue.push(signal));
+        if len <= MAX_COPIED || len <= MAX_BUFFERED && completion == Completion::Blocking {
+            return self.post(dest.pe, urgency, |out| {
                 out.queue.push(Frame::Put { place: dest.place, len });
                 // SAFETY: the caller's.
                 unsafe { out.queue.copy(source, len) };
-                after(out);
+                sign(out);
             });
         }
-        let sending = Countdown::default();
+        let (sending, blocking) = (Countdown::default(), completion == Completion::Blocking);
         for (start, share) in shares(len) {
-            self.post(dest.pe, |out| {
+            self.post(dest.pe, if blocking { Urgency::Now } else { urgency }, |out| {
                 out.queue.push(Frame::Put { place: dest.offset(start as isize).place, len: share });
                 // SAFETY: the source stays until the wait below or, without a token, until a quiet, whose reply comes
                 // after these bytes have gone.
-                unsafe {
-                    let done = || (completion == Completion::Blocking).then(|| sending.token());
-                    out.queue.payload(source.add(start), share, done);
-                }
+                unsafe { out.queue.lend(source.add(start), share, blocking.then(|| sending.token())) };
                 if start + share == len {
-                    after(out);
+                    sign(out);
                 }
             });
         }
@@ -69,7 +64,7 @@ impl Tcp {
     fn fetch(&self, pe: usize, frame: Frame, awaited: Awaited, completion: Completion) {
         match completion {
             Completion::Blocking => self.ask(pe, frame, awaited),
-            Completion::NonBlocking => self.post(pe, |out| _ = out.ask(frame, awaited)),
+            Completion::NonBlocking => self.post(pe, Urgency::Plain, |out| _ = out.ask(frame, awaited)),
         }
     }
 }
@@ -86,7 +81,7 @@ fn update(place: Place, atomic: Atomic) -> Frame {
 impl Transport for Tcp {
     unsafe fn put(&self, dest: Remote, source: *const u8, len: usize, completion: Completion) -> Result<()> {
         // SAFETY: the caller's.
-        unsafe { self.put_then(dest, source, len, completion, |_| ()) };
+        unsafe { self.put_then(dest, source, len, completion, None) };
         Ok(())
     }
 
@@ -99,7 +94,7 @@ impl Transport for Tcp {
         completion: Completion,
     ) -> Result<()> {
         // SAFETY: the caller's.
-        unsafe { self.put_then(dest, source, len, completion, |out| out.queue.push(update(signal, atomic))) };
+        unsafe { self.put_then(dest, source, len, completion, Some(update(signal, atomic))) };
         Ok(())
     }
 
@@ -120,12 +115,14 @@ impl Transport for Tcp {
                 unsafe { self.put(dest, source, strides.block, Completion::Blocking) }
             });
         }
-        for (first, blocks) in strided_shares(strides, strides.dest) {
-            self.post(dest.pe, |out| {
+        for (first, blocks) in Blocks::shares(strides, strides.dest, MAX_WHOLE) {
+            self.post(dest.pe, Urgency::Plain, |out| {
                 out.queue.push(Frame::PutStrided { place: dest.offset(first * strides.dest).place, blocks });
-                let packing = Blocks { stride: strides.source, ..blocks }.packing();
+
                 // SAFETY: some of the caller's blocks.
-                unsafe { out.queue.pack(source.offset(first * strides.source), packing) };
+                unsafe {
+                    out.queue.pack(source.offset(first * strides.source), Blocks { stride: strides.source, ..blocks })
+                };
             });
         }
         Ok(())
@@ -141,10 +138,10 @@ impl Transport for Tcp {
                 unsafe { self.get(dest, source, strides.block, completion) }
             });
         }
-        for (first, blocks) in strided_shares(strides, strides.source) {
+        for (first, blocks) in Blocks::shares(strides, strides.source, MAX_WHOLE) {
             let frame = Frame::GetStrided { place: source.offset(first * strides.source).place, blocks };
-            let unpacking = Blocks { stride: strides.dest, ..blocks }.unpacking();
-            let awaited = Awaited::Blocks { dest: dest.wrapping_offset(first * strides.dest) as usize, unpacking };
+            let dest = dest.wrapping_offset(first * strides.dest) as usize;
+            let awaited = Awaited::Blocks { dest, blocks: Blocks { stride: strides.dest, ..blocks } };
             self.fetch(source.pe, frame, awaited, last_blocks(first as usize + blocks.count - 1, strides.count));
         }
         Ok(())
@@ -152,7 +149,7 @@ impl Transport for Tcp {
 
     unsafe fn atomic(&self, word: Remote, atomic: Atomic, fetch: Option<(*mut u8, Completion)>) -> Result<()> {
         match fetch {
-            None => self.post(word.pe, |out| out.queue.push(update(word.place, atomic))),
+            None => self.post(word.pe, Urgency::Plain, |out| out.queue.push(update(word.place, atomic))),
             Some((dest, completion)) => {
                 let frame = Frame::Atomic { place: word.place, atomic, fetch: true };
                 self.fetch(
@@ -167,8 +164,7 @@ impl Transport for Tcp {
     }
 
     fn fence(&self) -> Result<()> {
-        self.bursts.begin();
-        self.send_batches();
+        self.cue_fence();
         Ok(())
     }
 
@@ -178,7 +174,7 @@ impl Transport for Tcp {
     }
 
     fn progress(&self) -> Result<bool> {
-        self.bursts.begin();
+        self.bursts.note_wait();
         Ok(self.drive())
     }
 
@@ -192,14 +188,26 @@ impl Courier for Tcp {
         &self.mailbox
     }
 
+    fn best_letter(&self) -> usize {
+        LONGEST_LETTER
+    }
+
     unsafe fn send_letter(&self, pe: usize, heading: &[u8], body: *const u8, len: usize, more: bool) {
         let link = self.link(pe);
         let mut out = self.room(link);
         out.queue.push(Frame::Letter { len: heading.len() + len });
         out.queue.push_bytes(heading);
-        // SAFETY: the caller's.
-        unsafe { out.queue.copy(body, len) };
-        if more { self.send_soon(link, &mut out) } else { self.send_now(link, &mut out) }
+        if len <= MAX_BUFFERED {
+            // SAFETY: the caller's.
+            unsafe { out.queue.copy(body, len) };
+            return if more { self.send_soon(link, &mut out) } else { self.send_now(link, &mut out) };
+        }
+        let sending = Countdown::default();
+        // SAFETY: the caller's, until the wait below. The peer reads a letter whether or not it is ready for it.
+        unsafe { out.queue.lend(body, len, Some(sending.token())) };
+        self.send_now(link, &mut out);
+        drop(out);
+        self.drive_until(|| sending.is_over());
     }
 
     unsafe fn expect_parcel(&self, pe: usize, ticket: u64, dest: *mut u8, len: usize, done: Token) {

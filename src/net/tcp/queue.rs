@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use super::frame::Frame;
-use crate::mem::{self, Strides};
 use crate::net::courier::Token;
+use crate::net::frame::{self, Blocks, Frame};
+use crate::net::target::Answer;
 
-/// A payload up to this long is copied, which is cheaper than a system call of its own.
+/// A payload up to this long is copied, even if it could be borrowed.
 pub(super) const MAX_COPIED: usize = 8 << 10;
 /// How many pieces one system call takes.
-const PIECES: usize = 32;
+const PIECES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -19,6 +19,8 @@ pub(super) struct Queue {
     /// How many of `bytes` have been sent.
     sent: usize,
     loans: VecDeque<Loan>,
+    /// How many bytes the loans have.
+    borrowed: usize,
 }
 
 /// Memory to send just before `bytes[at]`.
@@ -42,8 +44,8 @@ impl Queue {
     }
 
     #[inline]
-    pub fn has_loans(&self) -> bool {
-        !self.loans.is_empty()
+    pub fn borrowed(&self) -> usize {
+        self.borrowed
     }
 
     #[inline(always)]
@@ -60,39 +62,30 @@ impl Queue {
     #[inline(always)]
     pub unsafe fn copy(&mut self, source: *const u8, len: usize) {
         // SAFETY: the caller's.
-        unsafe { self.fill(len, |dest| mem::copy(dest, source, len)) }
+        unsafe { frame::append(&mut self.bytes, source, len) }
     }
 
     /// # Safety
-    /// `packing` leaves no gaps in its destination, and every block of `source` is readable.
-    pub unsafe fn pack(&mut self, source: *const u8, packing: Strides) {
+    /// Every block of `source` is readable.
+    pub unsafe fn pack(&mut self, source: *const u8, blocks: Blocks) {
         // SAFETY: the caller's.
-        unsafe { self.fill(packing.block * packing.count, |dest| packing.copy(dest, source)) }
+        unsafe { blocks.pack(&mut self.bytes, source) }
+    }
+
+    #[inline]
+    pub fn reply(&mut self, answer: Answer) {
+        self.push(Frame::Reply { len: answer.len() });
+        match answer {
+            // SAFETY: an answer's memory stays.
+            Answer::Bytes(source, len) if len > MAX_COPIED => unsafe { self.lend(source, len, None) },
+            _ => answer.append_to(&mut self.bytes),
+        }
     }
 
     /// # Safety
-    /// `write` initializes `len` bytes.
-    #[inline(always)]
-    unsafe fn fill(&mut self, len: usize, write: impl FnOnce(*mut u8)) {
-        self.bytes.reserve(len);
-        write(self.bytes.spare_capacity_mut().as_mut_ptr().cast());
-        // SAFETY: the caller's.
-        unsafe { self.bytes.set_len(self.bytes.len() + len) };
-    }
-
-    /// Copies or borrows a payload, by its length.
-    ///
-    /// # Safety
-    /// `source` is readable for `len` bytes until `done` is finished or, without one, until they have been sent.
-    #[inline(always)]
-    pub unsafe fn payload(&mut self, source: *const u8, len: usize, done: impl FnOnce() -> Option<Token>) {
-        // SAFETY: the caller's.
-        unsafe { if len <= MAX_COPIED { self.copy(source, len) } else { self.lend(source, len, done()) } }
-    }
-
-    /// # Safety
-    /// As for [`payload`](Self::payload), and `len` is not 0.
+    /// `source` is readable for `len` bytes, which is not 0, until `done` is finished or, without one, until they are sent.
     pub unsafe fn lend(&mut self, source: *const u8, len: usize, done: Option<Token>) {
+        self.borrowed += len;
         self.loans.push_back(Loan { at: self.bytes.len(), source: source as usize, len, done });
     }
 
@@ -135,6 +128,7 @@ impl Queue {
         while let Some(loan) = self.loans.front_mut().filter(|loan| self.sent + sent > loan.at) {
             sent -= loan.at - self.sent;
             self.sent = loan.at;
+            self.borrowed -= sent.min(loan.len);
             if sent < loan.len {
                 (loan.source, loan.len) = (loan.source + sent, loan.len - sent);
                 return;

@@ -1,19 +1,20 @@
-//! Reads frames and carries them out. Nothing that a peer names is touched before it is found to be within bounds.
+//! Reads frames, and takes each to whoever it is for: the target, the thread that awaits a reply, or the mailbox.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 
 use super::Tcp;
-use super::frame::{Blocks, Frame, LONGEST_HEAD, MAX_WHOLE};
+
 use super::greeting::Greetings;
-use super::link::{Awaited, Interest, Link, OVERFLOW};
-use super::queue::Queue;
+use super::link::{Interest, Link, OVERFLOW};
+
 use crate::mem;
 use crate::net::courier::{Token, lock, lock_if};
 use crate::net::fault::Fault;
-use crate::segment::Place;
+use crate::net::frame::{Awaited, Frame, LONGEST_HEAD, MAX_WHOLE};
+use crate::net::target::Rest;
 
 const BUFFER: usize = 2 * MAX_WHOLE + LONGEST_HEAD;
 /// How much is read after a long payload. Another probably follows, and what is read of it here is copied twice.
@@ -57,6 +58,8 @@ enum Then {
     Nothing,
     CountReply,
     Finish(Token),
+    /// It fills the spare room of this letter, of that length.
+    Deliver(Vec<u8>, usize),
 }
 
 /// Where a parcel is expected.
@@ -118,10 +121,10 @@ impl Tcp {
                 return false;
             }
         };
-        self.count_streak(receiver, link, inbox.sink.is_some());
+        self.count_streak(receiver, link);
         inbox.after_long_payload = inbox.sink.is_some();
         if let Some(sink) = inbox.sink.take() {
-            inbox.sink = sink.advance(count, link);
+            inbox.sink = self.advance_sink(link, sink, count);
             return true;
         }
         receiver.buffer[..kept].copy_from_slice(&inbox.unfinished);
@@ -132,16 +135,15 @@ impl Tcp {
         true
     }
 
-    /// Reading a socket holds up the kernel's delivery to it, so a peer that sends long payloads is left to epoll. So is
-    /// everyone when PEs share cores, since each poll may be this thread's last for a while.
-    fn count_streak(&self, receiver: &mut Receiver, link: &Link, long: bool) {
+    /// There is no favourite when PEs share cores, since each poll may be this thread's last for a while.
+    fn count_streak(&self, receiver: &mut Receiver, link: &Link) {
         let change = |link: &Link, from, to| {
             let mut out = lock(&link.outbox);
             if out.interest == from {
                 self.set_interest(link, &mut out, to);
             }
         };
-        let broken = std::mem::replace(&mut receiver.latest_pe, link.pe) != link.pe || long || crate::wait::crowded();
+        let broken = std::mem::replace(&mut receiver.latest_pe, link.pe) != link.pe || crate::wait::crowded();
         receiver.streak = if broken { 0 } else { receiver.streak.wrapping_add(1) };
         match self.favourite() {
             Some(favourite) if broken => change(favourite, Interest::Favourite, Interest::Read),
@@ -165,13 +167,10 @@ impl Tcp {
             }
             let payload;
             (payload, bytes) = rest.split_at(len.min(rest.len()));
-            // Release: a fence at the origin costs nothing because every frame is ordered after those before it. Pairs
-            // with the Acquire of whichever thread here waits for what this frame writes.
-            fence(Ordering::Release);
             if let Some(new) = self.carry_out(link, frame, payload, &mut replied)? {
                 // SAFETY: a sink has room for its frame's payload.
                 unsafe { mem::copy(new.dest as *mut u8, payload.as_ptr(), payload.len()) };
-                *sink = new.advance(payload.len(), link);
+                *sink = self.advance_sink(link, new, payload.len());
             }
         }
         if replied {
@@ -184,60 +183,20 @@ impl Tcp {
     #[inline(always)]
     fn carry_out(&self, link: &Link, frame: Frame, payload: &[u8], replied: &mut bool) -> Result<Option<Sink>, String> {
         let sink = |dest, left, then| Ok(Some(Sink { dest, left, then }));
-        let mut reply = |len, fill: &dyn Fn(&mut Queue)| {
-            let queue = &mut lock(&link.outbox).queue;
-            if queue.copied() > OVERFLOW {
-                return Err("more requests than it has read replies".to_string());
-            }
-            // Acquire: pairs with the fence or barrier after which the origin may read what was written here.
-            fence(Ordering::Acquire);
-            queue.push(Frame::Reply { len });
-            fill(queue);
-            *replied = true;
-            Ok(None)
-        };
         match frame {
-            Frame::Put { place, len } => sink(self.find(place, 0, len)? as usize, len, Then::Nothing),
-            Frame::Get { place, len } => {
-                let source = self.find(place, 0, len)?;
-                // SAFETY: within a segment, and segments stay mapped until the transport has closed.
-                reply(len, &|queue| unsafe { queue.payload(source, len, || None) })
-            }
-            Frame::PutStrided { place, blocks } => {
-                // SAFETY: the blocks are within a segment, and the payload holds them all.
-                unsafe { blocks.unpacking().copy(self.find_blocks(place, blocks)?, payload.as_ptr()) };
-                Ok(None)
-            }
-            Frame::GetStrided { place, blocks } => {
-                let source = self.find_blocks(place, blocks)?;
-                // SAFETY: the blocks are within a segment.
-                reply(blocks.len(), &|queue| unsafe { queue.pack(source, blocks.packing()) })
-            }
-            Frame::Atomic { place, atomic, fetch } => {
-                let len = atomic.width as usize;
-                let word = self.find(place, 0, len)?;
-                if !(word as usize).is_multiple_of(len) {
-                    return Err("an atomic operation on a word that is not aligned".into());
-                }
-                let mut old = [0; 8];
-                // SAFETY: the word is aligned and within a segment, and `old` is as wide as any.
-                unsafe { atomic.width.write(old.as_mut_ptr(), atomic.apply(word)) };
-                if fetch { reply(len, &|queue| queue.push_bytes(&old[..len])) } else { Ok(None) }
-            }
-            Frame::Sync => reply(0, &|_| ()),
             Frame::Reply { len } => match lock(&link.outbox).next_awaited().filter(|awaited| awaited.len() == len) {
                 Some(Awaited::Bytes { dest, .. }) => sink(dest, len, Then::CountReply),
-                Some(Awaited::Blocks { dest, unpacking }) => {
-                    // SAFETY: the caller of the get lent these blocks, and a reply this short has come whole.
-                    unsafe { unpacking.copy(dest as *mut u8, payload.as_ptr()) };
+                Some(blocks) => {
+                    // SAFETY: the caller of the get lent these blocks.
+                    unsafe { blocks.fill(payload) };
                     link.count_reply();
                     Ok(None)
                 }
                 None => Err("a reply that was not asked for".into()),
             },
-            Frame::Letter { .. } => {
-                self.mailbox.deliver(link.pe, payload);
-                Ok(None)
+            Frame::Letter { len } => {
+                let mut letter = Vec::with_capacity(len);
+                sink(letter.as_mut_ptr() as usize, len, Then::Deliver(letter, len))
             }
             Frame::Parcel { ticket, len } => match lock(&self.landings).remove(&(link.pe, ticket)) {
                 Some(landing) if landing.len == len => sink(landing.dest, len, Then::Finish(landing.done)),
@@ -247,41 +206,44 @@ impl Tcp {
                 link.ended.store(true, Ordering::Relaxed);
                 Ok(None)
             }
+            request => match self.setup.serve(request, payload)? {
+                Rest::Nothing => Ok(None),
+                Rest::Store(dest) if payload.len() < request.payload() => {
+                    sink(dest as usize, request.payload(), Then::Nothing)
+                }
+                Rest::Store(dest) => {
+                    // SAFETY: the payload's place is within a segment.
+                    unsafe { mem::copy(dest, payload.as_ptr(), payload.len()) };
+                    Ok(None)
+                }
+                Rest::Answer(answer) => {
+                    let queue = &mut lock(&link.outbox).queue;
+                    if queue.copied() > OVERFLOW {
+                        return Err("more requests than it has read replies".into());
+                    }
+                    queue.reply(answer);
+                    *replied = true;
+                    Ok(None)
+                }
+            },
         }
     }
 
-    /// The address of `place`, if the `len` bytes that begin `before` bytes earlier are all in its segment.
-    #[inline(always)]
-    fn find(&self, place: Place, before: usize, len: usize) -> Result<*mut u8, String> {
-        let segment = (self.setup.memory)(place.segment);
-        match place.offset.checked_sub(before).and_then(|start| start.checked_add(len)) {
-            Some(end) if end <= segment.len() => Ok((segment.start + place.offset) as *mut u8),
-            _ => Err(out_of_bounds(place, len, segment.len())),
-        }
-    }
-
-    fn find_blocks(&self, place: Place, blocks: Blocks) -> Result<*mut u8, String> {
-        let span = blocks.packing().span(blocks.stride).map_err(|_| "a strided request whose size overflows")?;
-        self.find(place, span.start.unsigned_abs(), span.len())
-    }
-}
-
-#[cold]
-fn out_of_bounds(place: Place, len: usize, size: usize) -> String {
-    format!("a request for {len} bytes at offset {} of {}, which has {size} here", place.offset, place.segment.name())
-}
-
-impl Sink {
     /// Notes that `count` more bytes are in place, and returns what is left.
     #[inline(always)]
-    fn advance(self, count: usize, link: &Link) -> Option<Self> {
-        if count < self.left {
-            return Some(Self { dest: self.dest + count, left: self.left - count, ..self });
+    fn advance_sink(&self, link: &Link, sink: Sink, count: usize) -> Option<Sink> {
+        if count < sink.left {
+            return Some(Sink { dest: sink.dest + count, left: sink.left - count, ..sink });
         }
-        match self.then {
+        match sink.then {
             Then::Nothing => {}
             Then::CountReply => link.count_reply(),
             Then::Finish(done) => done.finish(),
+            Then::Deliver(mut letter, len) => {
+                // SAFETY: the sink has filled that many bytes.
+                unsafe { letter.set_len(len) };
+                self.mailbox.deliver(link.pe, letter);
+            }
         }
         None
     }

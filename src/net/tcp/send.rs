@@ -1,79 +1,54 @@
 //! When queued frames leave.
 //!
-//! A system call costs as much as a hundred small puts, so requests gather in a batch until a fence, a wait, a full
-//! buffer or the progress thread's timer. But a request may be a lone one that its target is waiting for. So the first
-//! few of each burst, one per peer, leave at once. A burst begins at each wait or fence, and after each pause.
+//! Requests gather in a batch until a wait, a full buffer, the progress thread's timer, or a cue that the peer may be
+//! waiting for them: see `bursts` and `habits`.
 
 use std::os::fd::AsFd;
 use std::sync::MutexGuard;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use super::Tcp;
-use super::frame::Frame;
-use super::link::{Awaited, BATCH, Interest, Link, Outbox};
+use super::link::{BATCH, BORROWED_BATCH, Interest, Link, Outbox};
 use crate::net::courier::lock;
+use crate::net::frame::{Awaited, Frame};
 use crate::net::progress::Engine;
 
-/// How many requests of a burst leave at once: enough for the neighbours in a stencil.
+/// How many requests of a burst may leave at once: enough for the neighbours in a stencil.
 const LONE_REQUESTS: u64 = 8;
-const PAUSE: Duration = Duration::from_micros(100);
 
-/// Relaxed throughout: a race sends a request a little earlier or later, no more.
-pub(super) struct Bursts {
-    number: AtomicU64,
-    /// How many requests have left alone in this burst.
-    lone: AtomicU64,
-    /// When a batch or a lone request last began, in nanoseconds from `origin`.
-    latest: AtomicU64,
-    origin: Instant,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    Plain,
+    /// It updates a signal.
+    Signal,
+    /// Its caller waits until it has gone.
+    Now,
 }
 
-impl Bursts {
-    pub fn new() -> Self {
-        Self { number: 1.into(), lone: 0.into(), latest: 0.into(), origin: Instant::now() }
-    }
-
-    #[inline]
-    pub fn begin(&self) {
-        if self.lone.load(Relaxed) != 0 {
-            self.lone.store(0, Relaxed);
-            self.number.store(self.number.load(Relaxed) + 1, Relaxed);
-        }
-    }
-
-    /// Whether a request that finds its link's queue empty should leave at once.
-    fn is_lone(&self, links_burst: &mut u64) -> bool {
-        let now = self.origin.elapsed().as_nanos() as u64;
-        if now.saturating_sub(self.latest.load(Relaxed)) > PAUSE.as_nanos() as u64 {
-            self.begin();
-        }
-        self.latest.store(now, Relaxed);
-        let (number, lone) = (self.number.load(Relaxed), self.lone.load(Relaxed));
-        let is_lone = lone < LONE_REQUESTS && std::mem::replace(links_burst, number) != number;
-        self.lone.store(lone + u64::from(is_lone), Relaxed);
-        is_lone
-    }
+fn is_full(out: &Outbox) -> bool {
+    out.queue.copied() >= BATCH || out.queue.borrowed() >= BORROWED_BATCH
 }
 
 impl Tcp {
     /// Queues what `fill` writes, which a quiet must then complete, and sends it now or soon.
     #[inline(always)]
-    pub(super) fn post(&self, pe: usize, fill: impl FnOnce(&mut Outbox)) {
+    pub(super) fn post(&self, pe: usize, urgency: Urgency, fill: impl FnOnce(&mut Outbox)) {
         let link = self.link(pe);
         let mut out = self.room(link);
         let first = out.queue.is_empty();
         out.unconfirmed = true;
         out.writes[0] = out.writes[0].wrapping_add(1);
         fill(&mut out);
-        if first || out.queue.copied() >= BATCH || out.queue.has_loans() || !(out.in_busy && out.in_batched) {
-            self.send_now_or_soon(link, &mut out, first);
+        let joins = urgency == Urgency::Plain && !first && out.in_busy && out.in_batched && !out.habits.is_curious();
+        if !joins || is_full(&out) {
+            self.send_now_or_soon(link, &mut out, first, urgency);
         }
     }
 
-    fn send_now_or_soon(&self, link: &Link, out: &mut Outbox, first: bool) {
+    #[inline(never)]
+    fn send_now_or_soon(&self, link: &Link, out: &mut Outbox, first: bool, urgency: Urgency) {
         self.list_as_busy(link, out);
-        if out.queue.copied() < BATCH && !out.queue.has_loans() && !(first && self.bursts.is_lone(&mut out.burst)) {
+        let cued = out.habits.request(self.bursts.note_request(), first, urgency == Urgency::Signal);
+        if !(urgency == Urgency::Now || is_full(out) || cued && self.bursts.admit(LONE_REQUESTS)) {
             return self.send_soon(link, out);
         }
         // Programs repeat themselves. If a quiet came at this point last time, asking now saves it a second message.
@@ -120,7 +95,7 @@ impl Tcp {
 
     #[inline]
     pub(super) fn wait(&self, done: impl FnMut() -> bool) {
-        self.bursts.begin();
+        self.bursts.note_wait();
         self.drive_until(done);
     }
 
@@ -149,7 +124,7 @@ impl Tcp {
 
     pub(super) fn send_soon(&self, link: &Link, out: &mut Outbox) {
         if !std::mem::replace(&mut out.in_batched, true) {
-            lock(&self.batched).push(link.pe);
+            lock(&self.batched).push_back(link.pe);
             self.pacer.batch_started();
         }
     }
@@ -157,13 +132,30 @@ impl Tcp {
     #[inline]
     pub(super) fn send_batches(&self) {
         if self.pacer.take_batched() {
-            let mut next = lock(&self.batched).pop();
-            while let Some(pe) = next {
-                let link = self.link(pe);
-                let mut out = lock(&link.outbox);
-                out.in_batched = false;
-                self.send_now(link, &mut out);
-                next = lock(&self.batched).pop();
+            self.review_batches(|out| {
+                out.habits.flushed(|| self.bursts.nanoseconds());
+                true
+            });
+        }
+    }
+
+    /// A connection keeps its order, so a fence is only a cue.
+    pub(super) fn cue_fence(&self) {
+        self.bursts.note_fence();
+        if self.pacer.has_batches() {
+            let now = self.bursts.note_request();
+            self.review_batches(|out| out.habits.fence(now));
+        }
+    }
+
+    /// Sends the batches that are `due`.
+    fn review_batches(&self, due: impl Fn(&mut Outbox) -> bool) {
+        let count = lock(&self.batched).len();
+        for link in (0..count).map_while(|_| lock(&self.batched).pop_front()).map(|pe| self.link(pe)) {
+            let mut out = lock(&link.outbox);
+            out.in_batched = false;
+            if !out.queue.is_empty() {
+                if due(&mut out) { self.send_now(link, &mut out) } else { self.send_soon(link, &mut out) }
             }
         }
     }

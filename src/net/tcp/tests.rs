@@ -200,7 +200,7 @@ fn data_that_nobody_asked_for_is_refused() {
     for (frame, words) in [(Frame::Reply { len: 0 }, "a reply"), (Frame::Parcel { ticket: 0, len: 0 }, "a collective")]
     {
         let [origin, target] = job([1; 2]);
-        origin.tcp.post(1, |out| out.queue.push(frame));
+        origin.tcp.post(1, send::Urgency::Plain, |out| out.queue.push(frame));
         target.reports(words);
     }
 }

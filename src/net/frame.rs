@@ -1,4 +1,4 @@
-//! The wire format. A connection carries frames, which the receiver carries out in order.
+//! The wire format. A TCP connection carries frames, as does a bundle over libfabric. The receiver takes them in order.
 //!
 //! A frame is a 16-byte head, 16 more bytes for some kinds, and a payload. Numbers are little-endian.
 //!
@@ -11,8 +11,8 @@
 //! | 8 to 15 | offset in the segment, or a parcel's ticket |
 //! | 16 to 31 | an atomic's two operands, or a stride and a block length |
 
-use crate::mem::{Atomic, AtomicOp, Strides, Width};
-use crate::net::courier::{MAX_LETTER, MAX_PARCEL};
+use crate::mem::{self, Atomic, AtomicOp, Strides, Width};
+use crate::net::courier::MAX_PARCEL;
 use crate::segment::{Place, SegmentId};
 
 const HEAD: usize = 16;
@@ -22,6 +22,8 @@ pub(super) const MAX_DATA: usize = 1 << 30;
 /// A payload up to this long is used only once all of it has come, so no word is seen half written. A longer one goes
 /// from the socket straight to its place. It is also the most data in a strided frame.
 pub(super) const MAX_WHOLE: usize = 32 << 10;
+/// Copying a letter this long takes about as long as asking for a parcel.
+pub(super) const LONGEST_LETTER: usize = (128 << 10) + 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Frame {
@@ -63,7 +65,7 @@ pub(super) enum Frame {
     Bye,
 }
 
-/// The target's side of a strided transfer. On the wire the blocks touch.
+/// One side of a strided transfer. On the wire the blocks touch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Blocks {
     pub stride: isize,
@@ -72,6 +74,22 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
+    /// Cuts a transfer into frames of at most `most` bytes, and gives each one's first block and its shape at `stride`.
+    pub fn shares(strides: &Strides, stride: isize, most: usize) -> impl Iterator<Item = (isize, Self)> + use<> {
+        let (Strides { block, count, .. }, most) = (*strides, most / strides.block);
+        (0..count)
+            .step_by(most)
+            .map(move |first| (first as isize, Self { stride, block, count: most.min(count - first) }))
+    }
+
+    /// Appends the blocks at `source`.
+    ///
+    /// # Safety
+    /// They are readable.
+    pub unsafe fn pack(self, bytes: &mut Vec<u8>, source: *const u8) {
+        // SAFETY: the caller's, and the packed blocks leave no gaps.
+        unsafe { extend(bytes, self.len(), |dest| self.packing().copy(dest, source)) }
+    }
     pub fn len(self) -> usize {
         self.block * self.count
     }
@@ -82,6 +100,57 @@ impl Blocks {
 
     pub fn unpacking(self) -> Strides {
         Strides { dest: self.stride, source: self.block as isize, block: self.block, count: self.count }
+    }
+}
+
+/// Appends a payload.
+///
+/// # Safety
+/// `source` is readable for `len` bytes.
+#[inline(always)]
+pub(super) unsafe fn append(bytes: &mut Vec<u8>, source: *const u8, len: usize) {
+    // SAFETY: the caller's.
+    unsafe { extend(bytes, len, |dest| mem::copy(dest, source, len)) }
+}
+
+/// # Safety
+/// `write` initializes `len` bytes.
+#[inline(always)]
+unsafe fn extend(bytes: &mut Vec<u8>, len: usize, write: impl FnOnce(*mut u8)) {
+    bytes.reserve(len);
+    write(bytes.spare_capacity_mut().as_mut_ptr().cast());
+    // SAFETY: the caller's.
+    unsafe { bytes.set_len(bytes.len() + len) };
+}
+
+/// Where a reply goes.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Bytes { dest: usize, len: usize },
+    Blocks { dest: usize, blocks: Blocks },
+}
+
+impl Awaited {
+    pub const NOTHING: Self = Self::Bytes { dest: 1, len: 0 };
+
+    pub fn len(self) -> usize {
+        match self {
+            Self::Bytes { len, .. } => len,
+            Self::Blocks { blocks, .. } => blocks.len(),
+        }
+    }
+
+    /// # Safety
+    /// The destination is writable.
+    pub unsafe fn fill(self, reply: &[u8]) {
+        assert_eq!(reply.len(), self.len());
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Bytes { dest, len } => mem::copy(dest as *mut u8, reply.as_ptr(), len),
+                Self::Blocks { dest, blocks } => blocks.unpacking().copy(dest as *mut u8, reply.as_ptr()),
+            }
+        }
     }
 }
 
@@ -150,7 +219,7 @@ impl Frame {
             kind::PUT | kind::GET | kind::REPLY => MAX_DATA,
             kind::PARCEL => MAX_PARCEL,
             kind::PUT_STRIDED | kind::GET_STRIDED => MAX_WHOLE,
-            kind::LETTER => MAX_LETTER,
+            kind::LETTER => LONGEST_LETTER,
             kind::ATOMIC | kind::FETCHING_ATOMIC | kind::SYNC | kind::BYE => 0,
             _ => return Err("a frame of an unknown kind"),
         };
@@ -229,7 +298,7 @@ mod tests {
             Frame::GetStrided { place, blocks },
             Frame::Sync,
             Frame::Reply { len: 0 },
-            Frame::Letter { len: MAX_LETTER },
+            Frame::Letter { len: LONGEST_LETTER },
             Frame::Parcel { ticket: !0, len: 9 },
             Frame::Bye,
         ];
@@ -245,7 +314,7 @@ mod tests {
         let place = Place { segment: SegmentId::Heap, offset: 0 };
         for frame in [
             Frame::Put { place, len: MAX_DATA + 1 },
-            Frame::Letter { len: MAX_LETTER + 1 },
+            Frame::Letter { len: LONGEST_LETTER + 1 },
             Frame::GetStrided { place, blocks: Blocks { stride: 1, block: 1, count: MAX_WHOLE + 1 } },
         ] {
             assert_eq!(Frame::decode(&encoded(frame)[..HEAD]), Err("a frame that is longer than its kind allows"));
