@@ -44,7 +44,7 @@ fn every_operation_reduces_every_type() {
 #[test]
 fn a_float_sum_has_the_same_bits_everywhere_in_place_or_not() {
     on_every_route(&[5], |shmem| {
-        for len in [1, 44, 45, 1000, 300_001] {
+        for len in [1, 44, 45, 140, 141, 1000, 300_001] {
             // Of such different sizes that another order would round differently.
             let value = |pe: usize, at: usize| [1e16, 3.3, -1e16, 1.7, 0.1][(pe + at) % 5];
             let (source, dest) = (shmem.alloc::<f64>(len).unwrap(), shmem.alloc::<f64>(len).unwrap());

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::mem::Strides;
 use crate::route::Target;
 use crate::segment::{Operand, check_apart};
-use crate::team::{Call, Collective, Entered, Kind, PAYLOAD, State, Team};
+use crate::team::{Call, Collective, Entered, Kind, State, Team};
 use crate::trace::Kind::Barrier;
 
 /// Runs a collective on the team's board or, if the team spans nodes, in two levels.
@@ -274,7 +274,7 @@ impl Team {
 impl Entered<'_> {
     fn reduce_values(&mut self, call: Call, reducer: &Reducer, values: &mut [u8]) -> Result<()> {
         const LIMIT: usize = 256;
-        const _: () = assert!(LIMIT <= PAYLOAD);
+        const _: () = assert!(LIMIT <= node::ALWAYS_POSTED);
         assert!(values.len() <= LIMIT, "at most {LIMIT} bytes can be reduced outside symmetric memory");
         let (start, len) = (values.as_mut_ptr(), values.len());
         // SAFETY: `values` is small enough to travel in a post.

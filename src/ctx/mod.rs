@@ -45,16 +45,18 @@ impl Context {
     }
 
     /// Where `len` bytes at the symmetric `address` lie on `pe`, if loads and stores reach them.
+    #[inline]
     pub fn ptr(&self, address: *const u8, len: usize, pe: usize) -> Option<*mut u8> {
-        match self.target(Operand::source(address, len.max(1)), pe) {
+        self.mapped(address, len, pe).or_else(|| match self.target(Operand::source(address, len.max(1)), pe) {
             Ok(Some(Target::Mapped(mapped))) => Some(mapped),
             _ => None,
-        }
+        })
     }
 
     /// Whether `address` is symmetric and can be reached on `pe`.
+    #[inline]
     pub fn is_accessible(&self, address: *const u8, pe: usize) -> bool {
-        self.target(Operand::source(address, 1), pe).is_ok()
+        self.mapped(address, 1, pe).is_some() || self.target(Operand::source(address, 1), pe).is_ok()
     }
 
     /// Delivers earlier puts, atomics and stores to each PE before later ones to the same PE.

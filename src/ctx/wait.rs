@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
@@ -75,7 +76,7 @@ impl Context {
     ///
     /// # Panics
     /// If there is a value for each variable, but too few.
-    #[inline]
+    #[inline(always)]
     pub fn wait_set<'a, T: Pod + PartialOrd + Debug>(
         &'a self,
         ivars: *const T,
@@ -84,15 +85,18 @@ impl Context {
         values: Comparands<'a, T>,
     ) -> Result<WaitSet<'a, T>> {
         assert!(!matches!(values, Comparands::Each(values) if values.len() < len), "too few values");
-        let routes = &*self.routes;
-        let ivars = Operand::source(ivars.cast(), len.saturating_mul(size_of::<T>())).named("ivar");
-        let variables = match len {
-            0 => Target::Mapped(std::ptr::null_mut()),
-            _ => routes
-                .resolve(ivars, routes.me)
-                .and_then(|target| ivars.check_aligned(align_of::<T>()).map(|()| target))?,
+        let operand = Operand::source(ivars.cast(), len.saturating_mul(size_of::<T>())).named("ivar");
+        let variables = match self.is_own(operand.address, operand.len) && ivars.is_aligned() {
+            true => Target::Mapped(ivars.cast_mut().cast()),
+            false => self.find_variables(operand, align_of::<T>())?,
         };
-        Ok(WaitSet { routes, address: ivars.address, variables, len, excluded: &[], cmp, values })
+        Ok(WaitSet { routes: &self.routes, address: operand.address, variables, len, excluded: &[], cmp, values })
+    }
+
+    #[cold]
+    fn find_variables(&self, ivars: Operand, align: usize) -> Result<Target<'_>> {
+        let Some(target) = self.target(ivars, self.me)? else { return Ok(Target::Mapped(std::ptr::null_mut())) };
+        ivars.check_aligned(align).map(|()| target)
     }
 
     /// Blocks until the symmetric `ivar` compares as wanted with `value`, and returns what it then held.
@@ -107,7 +111,8 @@ impl Context {
     #[inline]
     pub fn test<T: Pod + PartialOrd + Debug>(&self, ivar: *const T, cmp: Cmp, value: T) -> Result<bool> {
         let _span = trace::span(move || Event::new("test", Kind::Wait).at(ivar));
-        self.wait_set(ivar, 1, cmp, Comparands::One(value))?.test_all()
+        let set = self.wait_set(ivar, 1, cmp, Comparands::One(value))?;
+        set.conclude(cmp.holds(set.load(0)?, value), Some(0))
     }
 
     /// Reads this PE's symmetric `signal`.
@@ -136,32 +141,33 @@ impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T
     #[inline]
     pub fn test_all(&self) -> Result<bool> {
         let _span = span("test_all");
-        for index in self.indices() {
-            if !self.holds(index)? {
-                return self.routes.after_failed_test(|| self.describe_poll(Some(index))).map(|()| false);
-            }
-        }
-        Ok(true)
+        let failing = self.find(0..self.len, false)?;
+        self.conclude(failing.is_none(), failing)
     }
 
     /// The index of a variable whose condition holds. Repeated calls find every such variable in the end.
     pub fn test_any(&self) -> Result<Option<usize>> {
         let _span = span("test_any");
-        self.test(self.any()?)
+        let found = self.any()?;
+        self.conclude(found.is_some(), None).map(|_| found)
     }
 
     /// Passes each index whose condition holds to `found`, and returns their number.
     pub fn test_some(&self, mut found: impl FnMut(usize)) -> Result<usize> {
         let _span = span("test_some");
-        Ok(self.test(self.some(&mut found)?)?.unwrap_or(0))
+        let count = self.some(&mut found)?;
+        self.conclude(count > 0, None).map(|_| count)
     }
 
     /// Blocks until each condition has held.
     pub fn wait_all(&self) -> Result<()> {
         let _span = span("wait_all");
-        self.indices().try_for_each(|index| {
-            self.routes.wait_for(|| self.describe(Some(index)), || Ok(self.holds(index)?.then_some(())))
-        })
+        let mut next = 0;
+        while let Some(index) = self.find(next..self.len, false)? {
+            self.routes.wait_for(|| self.describe(Some(index)), || self.find(index..index + 1, true))?;
+            next = index + 1;
+        }
+        Ok(())
     }
 
     /// Blocks until a condition holds, and returns its index; `None`, at once, if there are no conditions.
@@ -173,7 +179,10 @@ impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T
     /// Blocks until a condition holds, then does as [`test_some`](Self::test_some); 0, at once, if there are none.
     pub fn wait_some(&self, mut found: impl FnMut(usize)) -> Result<usize> {
         let _span = span("wait_some");
-        if self.is_empty() { Ok(0) } else { self.routes.wait_for(|| self.describe(None), || self.some(&mut found)) }
+        if self.is_empty() {
+            return Ok(0);
+        }
+        self.routes.wait_for(|| self.describe(None), || Ok(Some(self.some(&mut found)?).filter(|&count| count > 0)))
     }
 
     /// The wait for the variable at `index`, or for any.
@@ -201,51 +210,63 @@ impl<'a, T: Pod + PartialOrd + Debug, Status: Default + PartialEq> WaitSet<'a, T
         }
     }
 
-    fn test(&self, outcome: Option<usize>) -> Result<Option<usize>> {
-        if outcome.is_none() {
-            self.routes.after_failed_test(|| self.describe_poll(None))?;
+    /// Ends a test. One that has failed did so for the variable at `index`, or for all.
+    #[inline(always)]
+    fn conclude(&self, passed: bool, index: Option<usize>) -> Result<bool> {
+        if !passed {
+            self.routes.after_failed_test(|| self.describe_poll(index))?;
         }
-        Ok(outcome)
+        Ok(passed)
     }
 
+    #[inline]
     fn any(&self) -> Result<Option<usize>> {
         let first = pseudo_random_below(self.len);
-        for index in (first..self.len).chain(0..first) {
-            if self.includes(index) && self.holds(index)? {
+        match self.find(first..self.len, true)? {
+            None => self.find(0..first, true),
+            found => Ok(found),
+        }
+    }
+
+    fn some(&self, found: &mut impl FnMut(usize)) -> Result<usize> {
+        let (mut next, mut count) = (0, 0);
+        while let Some(index) = self.find(next..self.len, true)? {
+            found(index);
+            (next, count) = (index + 1, count + 1);
+        }
+        Ok(count)
+    }
+
+    /// The first variable among `indices` that is included, and whose condition holds, or else fails.
+    #[inline(always)]
+    fn find(&self, mut indices: Range<usize>, holds: bool) -> Result<Option<usize>> {
+        let cmp = self.cmp;
+        if let (Target::Mapped(variables), Comparands::One(value), []) = (self.variables, self.values, self.excluded) {
+            // SAFETY: as in `load`.
+            let load = |index| unsafe { mem::load(variables.cast::<T>().add(index)) };
+            return Ok(indices.find(|&index| cmp.holds(load(index), value) == holds));
+        }
+        self.find_slowly(indices, holds)
+    }
+
+    #[inline(never)]
+    fn find_slowly(&self, indices: Range<usize>, holds: bool) -> Result<Option<usize>> {
+        for index in indices {
+            if self.includes(index) && self.cmp.holds(self.load(index)?, self.value(index)) == holds {
                 return Ok(Some(index));
             }
         }
         Ok(None)
     }
 
-    fn some(&self, found: &mut impl FnMut(usize)) -> Result<Option<usize>> {
-        let mut count = 0;
-        for index in self.indices() {
-            if self.holds(index)? {
-                found(index);
-                count += 1;
-            }
-        }
-        Ok((count > 0).then_some(count))
-    }
-
-    fn is_empty(&self) -> bool {
-        self.indices().next().is_none()
-    }
-
     #[inline]
-    fn indices(&self) -> impl Iterator<Item = usize> {
-        (0..self.len).filter(|&index| self.includes(index))
+    fn is_empty(&self) -> bool {
+        !(0..self.len).any(|index| self.includes(index))
     }
 
     #[inline]
     fn includes(&self, index: usize) -> bool {
         self.excluded.get(index).is_none_or(|status| *status == Status::default())
-    }
-
-    #[inline]
-    fn holds(&self, index: usize) -> Result<bool> {
-        Ok(self.cmp.holds(self.load(index)?, self.value(index)))
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use crate::team::Call;
 pub(crate) const ROUNDS: usize = super::sync::ROUNDS;
 
 /// The most bytes that a post carries. Beyond about this, a second step costs less than the extra copy.
-pub(crate) const PAYLOAD: usize = 352;
+pub(crate) const PAYLOAD: usize = 1120;
 
 /// One member's post in one step. All zeros is a slot that has not been used.
 #[repr(C, align(128))]

@@ -45,7 +45,7 @@ pub(crate) struct Boards {
 impl Boards {
     /// The bytes of addresses that are enough for any sane number of teams.
     pub fn wanted_capacity(local_pes: usize) -> usize {
-        (1 << 17) * ROUNDS * local_pes * size_of::<Slot>()
+        (1 << 16) * ROUNDS * local_pes * size_of::<Slot>()
     }
 
     /// Creates the head of the notices, which must exist before a neighbour can look for it.

@@ -7,11 +7,16 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::is_small;
 use crate::coll::{Reducer, Scan};
 use crate::error::Result;
 use crate::mem::{self, CACHE_LINE};
-use crate::team::{Call, Node};
+use crate::team::{Call, Node, PAYLOAD};
+
+/// Arrays of this many bytes always travel in posts, and so need not be symmetric.
+pub(in crate::coll) const ALWAYS_POSTED: usize = 352;
+
+/// Longer ones do while this covers all the members', since each member then reads all of every array.
+const MOST_READ: usize = 16 * ALWAYS_POSTED;
 
 /// Partial results stay in the first-level cache, beside the lines that stream through it.
 const TILE: usize = 8192;
@@ -31,13 +36,18 @@ impl Node {
     ) -> Result<()> {
         // SAFETY: the caller's buffers, and the posts.
         unsafe {
-            self.offer(call, dest, source, len)?;
-            self.wait_for_all()?;
-            match is_small(len) {
-                true => fold_members(reducer, dest, len, self.pes().len(), |member| Ok(self.read(member)?.payload())),
-                false => self.reduce_share(call, reducer, dest, source, len),
+            if !self.fits_in_posts(len) {
+                return self.reduce_share(call, reducer, dest, source, len);
             }
+            self.post(call, len, source, len)?;
+            self.wait_for_all()?;
+            fold_members(reducer, dest, len, self.pes().len(), |member| Ok(self.read(member)?.payload()))
         }
+    }
+
+    #[inline]
+    fn fits_in_posts(&self, len: usize) -> bool {
+        len <= ALWAYS_POSTED || (len <= PAYLOAD && len * self.pes().len() <= MOST_READ)
     }
 
     /// Out of line, so that a small reduction does not pay for the tile on the stack.
@@ -51,6 +61,8 @@ impl Node {
         len: usize,
     ) -> Result<()> {
         let size = self.pes().len();
+        self.offer_buffers(call, dest, source, len)?;
+        self.wait_for_all()?;
         // SAFETY: this member's share of all the members' buffers, which they keep until the second step.
         unsafe {
             let mut scratch = Tile(MaybeUninit::uninit());
@@ -58,7 +70,7 @@ impl Node {
             let overwrites_source = dest.cast_const() == source && self.me() > 1;
             for tile in self.tiles(len) {
                 let result = if overwrites_source { scratch.0.as_mut_ptr().cast() } else { dest.add(tile.start) };
-                fold_members(reducer, result, tile.len(), size, |member| Ok(self.source_of(member)?.add(tile.start)))?;
+                fold_members(reducer, result, tile.len(), size, |member| Ok(self.buffer_of(member)?.add(tile.start)))?;
                 for member in self.in_turn().skip(usize::from(!overwrites_source)) {
                     mem::copy(self.dest_of(member)?.add(tile.start), result, tile.len());
                 }
@@ -79,18 +91,19 @@ impl Node {
     ) -> Result<()> {
         // SAFETY: as in `reduce` and `reduce_share`.
         unsafe {
-            self.offer(call, dest, source, len)?;
-            if is_small(len) {
+            if self.fits_in_posts(len) {
+                self.post(call, len, source, len)?;
                 let count = self.me() + usize::from(scan == Scan::Inclusive);
-                return fold_members(reducer, dest, len, count, |member| self.source_of(member));
+                return fold_members(reducer, dest, len, count, |member| Ok(self.read(member)?.payload()));
             }
+            self.offer_buffers(call, dest, source, len)?;
             self.wait_for_all()?;
             let mut scratch = [Tile(MaybeUninit::uninit()), Tile(MaybeUninit::uninit())];
             let [mut before, mut after] = scratch.each_mut().map(|tile| tile.0.as_mut_ptr().cast::<u8>());
             for tile in self.tiles(len) {
                 before.write_bytes(0, tile.len());
                 for member in 0..self.pes().len() {
-                    let source = self.source_of(member)?.add(tile.start);
+                    let source = self.buffer_of(member)?.add(tile.start);
                     match member {
                         // Not a sum with zero, which would turn -0.0 into 0.0.
                         0 => mem::copy(after, source, tile.len()),

@@ -9,6 +9,8 @@
 mod combine;
 mod exchange;
 
+pub(super) use combine::ALWAYS_POSTED;
+
 use crate::error::{Error, Result};
 use crate::route::Target;
 use crate::segment::Operand;
@@ -40,8 +42,9 @@ impl Node {
         self.offer_buffers(call, dest, source, len)
     }
 
+    /// Posts `len` and where this member's buffers are.
     #[inline(never)]
-    fn offer_buffers(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
+    pub(super) fn offer_buffers(&mut self, call: Call, dest: *mut u8, source: *const u8, len: usize) -> Result<()> {
         let segments = &self.waiter.routes.segments;
         let buffers = Buffers { dest: segments.export(dest as usize), source: segments.export(source as usize) };
         // SAFETY: the bytes of `buffers`.
@@ -52,16 +55,18 @@ impl Node {
     #[inline(always)]
     pub(super) fn source_of(&self, member: usize) -> Result<*const u8> {
         let post = self.read(member)?;
-        if is_small(post.note()) { Ok(post.payload()) } else { self.large_source_of(member, post) }
+        if is_small(post.note()) { Ok(post.payload()) } else { self.buffer_of(member) }
     }
 
+    /// The source of `member`, which has offered its buffers in this step.
     #[inline(never)]
-    fn large_source_of(&self, member: usize, post: &Slot) -> Result<*const u8> {
+    pub(super) fn buffer_of(&self, member: usize) -> Result<*const u8> {
+        let post = self.read(member)?;
         let address = self.waiter.routes.segments.import(buffers(post).source);
         Ok(self.mapped(member, Operand::source(address as *const u8, post.note()))?)
     }
 
-    /// The destination of `member`, which has offered a large source of the same length in this step.
+    /// The destination of `member`, which has offered buffers of the same length in this step.
     #[inline]
     pub(super) fn dest_of(&self, member: usize) -> Result<*mut u8> {
         let post = self.read(member)?;
