@@ -41,6 +41,7 @@ impl Ctx {
 
     /// Completes its operations, and frees it. Check mode keeps an empty one, by which a later use is recognized.
     fn destroy(mut self: Box<Self>, at: Routine) {
+        self.view = View::default();
         self.state.take().into_iter().for_each(|state| at.check(state.context.quiet()));
         if library(at).runtime.settings().check {
             Box::leak(self);

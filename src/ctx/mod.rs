@@ -72,7 +72,7 @@ impl Context {
     pub fn quiet(&self) -> Result<()> {
         // SeqCst: the stores are visible before any later load is made, as two PEs that each put and then get rely on.
         fence(Ordering::SeqCst);
-        if self.view.all_mapped != 0 { Ok(()) } else { self.quiet_slowly() }
+        if self.view.bare_quiet != 0 { Ok(()) } else { self.quiet_slowly() }
     }
 
     /// Completes all earlier operations on `pes`.
@@ -101,6 +101,12 @@ impl Context {
     #[inline(always)]
     pub(crate) fn is_own(&self, address: usize, len: usize) -> bool {
         self.mapped(address as *const u8, len, self.me).is_some()
+    }
+
+    #[inline(always)]
+    fn mapped_value<T>(&self, address: *const T, pe: usize) -> Option<*mut T> {
+        // SAFETY: `self.routes` keeps the table alive.
+        unsafe { self.view.mapped_value::<T>(address as usize, pe) }.map(<*mut u8>::cast)
     }
 
     /// How to reach `operand` on `pe`; `None` if it is empty.

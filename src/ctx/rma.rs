@@ -32,6 +32,9 @@ impl Context {
                 return self.put_slowly(dest, source, len, pe, completion);
             };
             mem::copy(dest, source, len);
+            if completion == Completion::NonBlocking && self.view.n_nbi_pes == 0 {
+                return self.watch_source(Target::Mapped(dest), source, len, completion);
+            }
         }
         Ok(())
     }
@@ -68,7 +71,7 @@ impl Context {
     pub unsafe fn p<T: Pod>(&self, dest: *mut T, value: T, pe: usize) -> Result<()> {
         // SAFETY: the caller's, and the look-up has checked the range.
         unsafe {
-            let Some(dest) = self.mapped(dest, bytes_to_check::<T>(), pe) else {
+            let Some(dest) = self.mapped_value(dest, pe) else {
                 return self.p_slowly(dest, value, pe);
             };
             mem::store(dest, value);
@@ -84,7 +87,7 @@ impl Context {
     pub unsafe fn g<T: Pod>(&self, source: *const T, pe: usize) -> Result<T> {
         // SAFETY: the caller's, and the look-up has checked the range.
         unsafe {
-            match self.mapped(source, bytes_to_check::<T>(), pe) {
+            match self.mapped_value(source, pe) {
                 Some(source) => Ok(mem::load(source)),
                 None => self.g_slowly(source, pe),
             }
@@ -212,6 +215,7 @@ impl Context {
     }
 
     /// In check mode, notes the source of a non-blocking put. That of a put to GPU memory may be out of the processor's reach.
+    #[cold]
     pub(super) unsafe fn watch_source(
         &self,
         target: Target,
@@ -248,12 +252,6 @@ impl Context {
         unsafe { self.get_slowly((&raw mut value).cast(), source.cast(), size_of::<T>(), pe, Completion::Blocking) }?;
         Ok(value)
     }
-}
-
-/// How many bytes of an aligned `T` to look up. Segments end on page boundaries, which a naturally aligned value cannot
-/// straddle, so its first byte stands for it and saves a comparison.
-const fn bytes_to_check<T>() -> usize {
-    if size_of::<T>() == align_of::<T>() && size_of::<T>() <= 16 { 1 } else { size_of::<T>() }
 }
 
 /// A get is complete when it returns, so nothing that follows may be read before it.

@@ -8,7 +8,7 @@ mod waiting;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use check::Checker;
+pub(crate) use check::Checker;
 pub use members::Members;
 use record::RoutePair;
 pub use record::View;
@@ -108,7 +108,7 @@ pub(crate) struct Routes {
     pub gpu: OnceLock<Arc<dyn Transport>>,
     /// Present in check mode.
     pub checker: Option<Checker>,
-    /// Whether every call must take the out-of-line path, where it can be checked or recorded.
+    /// Whether every call must take the out-of-line path, where it is recorded.
     observed: bool,
     /// The world team's fast path, observed or not.
     world: View,
@@ -125,6 +125,7 @@ impl Routes {
         ipc: Ipc,
         network: Option<Network>,
         same_statics: Box<[bool]>,
+        checker: Option<Checker>,
         settings: &Settings,
     ) -> Self {
         let [heap, statics] = [SegmentId::Heap, SegmentId::Statics].map(|segment| segments.extent(segment).range());
@@ -142,13 +143,15 @@ impl Routes {
         let world = View {
             n_pes,
             n_atomic_pes: if network.as_ref().is_none_or(|network| network.coherent_atomics) { n_pes } else { 0 },
+            n_nbi_pes: if checker.is_none() { n_pes } else { 0 },
             all_mapped: network.is_none().into(),
+            bare_quiet: (network.is_none() && checker.is_none()).into(),
             start: 0,
             split,
             routes: records.as_ptr() as usize,
             stride: size_of::<RoutePair>() as isize,
+            margins: checker.as_ref().map_or(0, |checker| checker.ledger.margins.address()),
         };
-        let (checker, observed) = (settings.check.then(Checker::default), settings.check || crate::trace::is_on());
         Self {
             me,
             segments,
@@ -157,7 +160,7 @@ impl Routes {
             gpu: OnceLock::new(),
             patience: settings.patience,
             checker,
-            observed,
+            observed: crate::trace::is_on(),
             world,
             records,
             same_statics,
@@ -173,10 +176,13 @@ impl Routes {
     pub fn view(&self, members: &Members) -> View {
         match *members {
             _ if self.observed => View::default(),
-            Members::Listed(_) => View { all_mapped: self.world.all_mapped, ..View::default() },
+            Members::Listed(_) => {
+                View { all_mapped: self.world.all_mapped, bare_quiet: self.world.bare_quiet, ..View::default() }
+            }
             Members::Strided { start, stride, size } => View {
                 n_pes: size as u32,
                 n_atomic_pes: self.world.n_atomic_pes.min(size as u32),
+                n_nbi_pes: self.world.n_nbi_pes.min(size as u32),
                 start: start as i32,
                 routes: &raw const self.records[start] as usize,
                 stride: stride * self.world.stride,
@@ -232,11 +238,12 @@ impl Routes {
     /// Lets this PE address the first `len` bytes of every PE's heap.
     pub fn extend_heap(&self, len: usize) {
         let heap = usize::from(self.segments.heap.base() as usize == self.world.split);
+        let is_open = self.gpu.get().is_none() && self.checker.is_none();
         for neighbour in self.ipc.neighbours() {
             let route = &self.records[neighbour.pe][heap];
             // Relaxed: see `Route::find`.
             route.extent.store(len, Ordering::Relaxed);
-            route.len.store(if self.gpu.get().is_none() { len } else { 0 }, Ordering::Relaxed);
+            route.len.store(if is_open { len } else { 0 }, Ordering::Relaxed);
         }
     }
 
@@ -244,6 +251,7 @@ impl Routes {
     /// the processor. Like a growth of the heap, this is part of a collective of the world, so the two never overlap.
     pub fn attach_gpu(&self, gpu: Arc<dyn Transport>) {
         _ = self.gpu.set(gpu);
+        self.checker.iter().for_each(|checker| checker.ledger.close_margins());
         for route in self.ipc.neighbours().iter().flat_map(|neighbour| &self.records[neighbour.pe]) {
             // Relaxed: a thread that has an address in the GPU heap has synchronized with its allocation, which is later.
             route.len.store(0, Ordering::Relaxed);

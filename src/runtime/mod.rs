@@ -24,7 +24,7 @@ use crate::ctx::Context;
 use crate::error::{Result, message};
 use crate::ipc::Ipc;
 use crate::net::Network;
-use crate::route::{Members, Routes};
+use crate::route::{Checker, Members, Routes};
 use crate::segment::Segments;
 use crate::settings::{Environment, Settings};
 use crate::team::{Account, Boards, Call, Kind, Team};
@@ -65,7 +65,8 @@ impl Runtime {
         let ipc = Ipc::connect(bootstrap, &local_pes, &segments, reservation, |pe| same_statics[pe])?;
         let network = (local_pes.len() < n_pes)
             .then(|| adopting("net", || Network::start(bootstrap, &settings, &segments, nodes, crowded)));
-        let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics, &settings));
+        let checker = check.then(|| Checker::new(&segments, reservation.heap)).transpose()?;
+        let routes = Arc::new(Routes::new(me, segments, ipc, network.transpose()?, same_statics, checker, &settings));
 
         let boards = Arc::new(Boards::new(routes.clone(), reservation.boards));
         let world = Team::root(&routes, &boards, Team::WORLD, Members::first(n_pes))?;

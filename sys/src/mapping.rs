@@ -79,7 +79,12 @@ impl Mapping {
         Self::anonymous(len, ProtFlags::PROT_NONE)
     }
 
-    pub(crate) fn anonymous(len: usize, protection: ProtFlags) -> io::Result<Self> {
+    /// `len` private bytes of zeros, which take no memory until they are written.
+    pub fn zeroed(len: usize) -> io::Result<Self> {
+        Self::anonymous(len, READ_WRITE)
+    }
+
+    fn anonymous(len: usize, protection: ProtFlags) -> io::Result<Self> {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mman::mmap_anonymous(None, non_zero(len)?, protection, flags) }?;

@@ -109,7 +109,7 @@ impl SharedStatics {
 
     /// A private copy of the file. Its holes are skipped, since reading them would allocate them.
     fn snapshot(&self) -> io::Result<Mapping> {
-        let copy = Mapping::anonymous(self.span.len(), READ_WRITE)?;
+        let copy = Mapping::zeroed(self.span.len())?;
         if !self.is_open() {
             // SAFETY: the range is mapped, and `copy` has room for the whole span.
             let visit = |range: Range<usize>| unsafe {

@@ -17,7 +17,7 @@ const ROUTES: [Route; 8] = [
     Route { name: "ipc", nodes: 1, env: &[] },
     Route { name: "tcp", nodes: 1, env: &[TCP, NO_IPC] },
     Route { name: "ipc+tcp", nodes: 2, env: &[TCP] },
-    // Correct programs must pass in check mode, where every call takes the out-of-line path.
+    // Correct programs must pass in check mode too.
     Route { name: "check", nodes: 2, env: &[TCP, ("OXSHMEM_CHECK", "1")] },
     Route { name: "ofi", nodes: 1, env: &[OFI, OVER_SOCKETS, NO_IPC] },
     Route { name: "ipc+ofi", nodes: 2, env: &[OFI, OVER_SOCKETS] },

@@ -26,20 +26,23 @@ OXSHMEM_EXTENSION typedef double _Complex oxshmem_complexd_t;
 /* Where one segment of symmetric memory of one PE is mapped. A PE has two in a row, the lower address first. */
 struct oxshmem_route {
     char *base;    /* this PE's own segment */
-    size_t len;    /* 0 unless it is mapped, and once a GPU is started; grows with the heap */
+    size_t len;    /* extent; or 0 for a heap in check mode, and once a GPU is started */
     char *mapped;  /* that PE's segment, in this process */
-    size_t extent; /* for the library alone */
+    size_t extent; /* how much is mapped, which grows with the heap */
 };
 
 /* A team's way into the table of routes. All zeros sends every call to the library. */
 struct oxshmem_view {
     uint32_t n_pes;
     uint32_t n_atomic_pes; /* 0 when atomics must go through the network */
-    uint32_t all_mapped;   /* fence and quiet concern only the processor */
+    uint32_t all_mapped;   /* a fence concerns only the processor */
     int32_t start;
     char *split; /* the base of this PE's higher segment */
     const char *routes;
     ptrdiff_t stride;
+    const uint16_t *margins; /* in check mode: how far a live block reaches from each 64th byte of the heap */
+    uint32_t n_nbi_pes;      /* 0 when the library watches the sources of non-blocking puts */
+    uint32_t bare_quiet;     /* a quiet concerns only the processor */
 };
 
 struct oxshmem_ctx {

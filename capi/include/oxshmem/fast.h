@@ -36,30 +36,40 @@
 /* A longer copy goes to the library, which may know a better way than memmove. */
 #define OXSHMEM_INLINE_BYTES 4096
 
+/* Check mode closes the heap's routes, so only then does a mapped operand get this far. */
+OXSHMEM_INLINE int oxshmem_within_block(shmem_ctx_t ctx, const struct oxshmem_route *route, size_t offset, size_t bytes)
+{
+    return ctx->view.margins && offset < route->extent && offset + bytes <= route->extent &&
+           offset % 64 + bytes <= ctx->view.margins[offset / 64];
+}
+
 /* Finds on pe the elements from this PE's address to the one that starts `last` bytes later. Segments end on page
  * boundaries, so an aligned element is inside if its first byte is. */
-OXSHMEM_INLINE int oxshmem_look_up(shmem_ctx_t ctx, const void *address, size_t last, int pe, char **remote)
+OXSHMEM_INLINE int oxshmem_look_up(shmem_ctx_t ctx, const void *address, size_t last, size_t size, int pe, char **remote)
 {
     const struct oxshmem_route *route = (const struct oxshmem_route *)(ctx->view.routes + pe * ctx->view.stride) +
                                         ((uintptr_t)address >= (uintptr_t)ctx->view.split);
     size_t offset = (uintptr_t)address - (uintptr_t)route->base;
-    if (!OXSHMEM_LIKELY(offset < route->len && offset + last < route->len))
+    if (!OXSHMEM_LIKELY(offset < route->len && offset + last < route->len) &&
+        !oxshmem_within_block(ctx, route, offset, last + size))
         return 0;
     *remote = route->mapped + offset;
     return 1;
 }
 
-OXSHMEM_INLINE int oxshmem_find(shmem_ctx_t ctx, const void *address, size_t count, size_t size, int pe, char **remote)
+OXSHMEM_INLINE int oxshmem_find(shmem_ctx_t ctx, const void *address, size_t count, size_t size, int pe, int is_nbi_put,
+                                char **remote)
 {
     /* A count of 0 wraps around, and is left to the library. */
-    return OXSHMEM_LIKELY(ctx && (uint32_t)pe < ctx->view.n_pes && count - 1 < OXSHMEM_INLINE_BYTES / size) &&
-           oxshmem_look_up(ctx, address, (count - 1) * size, pe, remote);
+    return OXSHMEM_LIKELY(ctx && (uint32_t)pe < (is_nbi_put ? ctx->view.n_nbi_pes : ctx->view.n_pes) &&
+                          count - 1 < OXSHMEM_INLINE_BYTES / size) &&
+           oxshmem_look_up(ctx, address, (count - 1) * size, size, pe, remote);
 }
 
 OXSHMEM_INLINE int oxshmem_find_word(shmem_ctx_t ctx, const void *address, size_t size, int pe, char **remote)
 {
     return OXSHMEM_LIKELY(ctx && (uint32_t)pe < ctx->view.n_atomic_pes && (uintptr_t)address % size == 0) &&
-           oxshmem_look_up(ctx, address, 0, pe, remote);
+           oxshmem_look_up(ctx, address, 0, size, pe, remote);
 }
 
 typedef uint8_t __attribute__((__may_alias__)) oxshmem_any8_t;
@@ -85,10 +95,11 @@ typedef uint64_t __attribute__((__may_alias__, __aligned__(1))) oxshmem_any64_t;
         }                                                                                           \
     } while (0)
 
-OXSHMEM_INLINE int oxshmem_put(shmem_ctx_t ctx, void *dest, const void *source, size_t count, size_t size, int pe)
+OXSHMEM_INLINE int oxshmem_put(shmem_ctx_t ctx, void *dest, const void *source, size_t count, size_t size, int pe,
+                               int is_nbi)
 {
     char *remote;
-    if (!oxshmem_find(ctx, dest, count, size, pe, &remote))
+    if (!oxshmem_find(ctx, dest, count, size, pe, is_nbi, &remote))
         return 0;
     /* gcc would warn about the words that are larger than the caller's variable. */
     if (!__builtin_constant_p(count))
@@ -100,7 +111,7 @@ OXSHMEM_INLINE int oxshmem_put(shmem_ctx_t ctx, void *dest, const void *source, 
 OXSHMEM_INLINE int oxshmem_get(shmem_ctx_t ctx, void *dest, const void *source, size_t count, size_t size, int pe)
 {
     char *remote;
-    if (!oxshmem_find(ctx, source, count, size, pe, &remote))
+    if (!oxshmem_find(ctx, source, count, size, pe, 0, &remote))
         return 0;
     if (!__builtin_constant_p(count))
         OXSHMEM_HIDE(dest);
@@ -167,11 +178,11 @@ OXSHMEM_INLINE int oxshmem_atomic(shmem_ctx_t ctx, enum oxshmem_op op, void *fet
 }
 
 OXSHMEM_INLINE int oxshmem_put_signal(shmem_ctx_t ctx, void *dest, const void *source, size_t count, size_t size,
-                                      uint64_t *sig_addr, uint64_t signal, int sig_op, int pe)
+                                      uint64_t *sig_addr, uint64_t signal, int sig_op, int pe, int is_nbi)
 {
     char *remote;
     if (!OXSHMEM_LIKELY(sig_op == SHMEM_SIGNAL_SET || sig_op == SHMEM_SIGNAL_ADD) ||
-        !oxshmem_find_word(ctx, sig_addr, 8, pe, &remote) || !oxshmem_put(ctx, dest, source, count, size, pe))
+        !oxshmem_find_word(ctx, sig_addr, 8, pe, &remote) || !oxshmem_put(ctx, dest, source, count, size, pe, is_nbi))
         return 0;
     oxshmem_apply64(sig_op == SHMEM_SIGNAL_SET ? OXSHMEM_SET : OXSHMEM_ADD, NULL, remote, &signal, NULL);
     return 1;
@@ -222,7 +233,7 @@ OXSHMEM_INLINE int oxshmem_fence(shmem_ctx_t ctx)
 
 OXSHMEM_INLINE int oxshmem_quiet(shmem_ctx_t ctx)
 {
-    if (!(ctx && ctx->view.all_mapped))
+    if (!(ctx && ctx->view.bare_quiet))
         return 0;
 #ifdef __x86_64__
     /* A locked no-op drains the store buffer in a fraction of mfence's time. It lies below the stack pointer so that

@@ -66,6 +66,8 @@ int main(int argc, char **argv)
     ON("root") shmem_long_broadcast(pair, words, &word, 1, 2);
     ON("active_set") shmem_barrier(0, 1, 2, words);
     ON("one_past") shmem_long_p(block + 8, 1, 0);
+    ON("straddle") shmem_long_g(odd_block + 2, 0);
+    ON("straddling_atomic") shmem_long_atomic_inc(odd_block + 2, 0);
     ON("overrun") shmem_getmem(words, odd_block + 1, 13, 0);
     ON("strided_overrun") shmem_long_iput(block, words, 8, 1, 2, 0);
     ON("wait_overrun") shmem_long_test_all(odd_block, 3, NULL, SHMEM_CMP_EQ, 0);

@@ -1,6 +1,6 @@
 //! A mistake ends the job with one message that names the PE, the routine and the cause.
 
-use crate::harness::{Built, ending, quick_routes};
+use crate::harness::{Built, ending, quick_routes, succeed};
 
 /// The case in `mistakes.c`, the routine, and a part of the cause.
 const MISTAKES: &[(&str, &str, &str)] = &[
@@ -30,6 +30,8 @@ const MISTAKES: &[(&str, &str, &str)] = &[
 /// Those that only check mode finds.
 const CHECKED: &[(&str, &str, &str)] = &[
     ("one_past", "shmem_long_p", "runs past its allocation: 8 bytes at offset 64"),
+    ("straddle", "shmem_long_g", "8 bytes at offset 16 of the block"),
+    ("straddling_atomic", "shmem_long_atomic_inc", "8 bytes at offset 16 of the block"),
     ("overrun", "shmem_getmem", "13 bytes at offset 8 of the block"),
     ("strided_overrun", "shmem_long_iput", "72 bytes at offset 0"),
     ("wait_overrun", "shmem_long_test_all", "which has 20"),
@@ -83,6 +85,11 @@ fn check_mode_finds_more_with_no_rebuild() {
         assert_reported(&program, &route, "unequal_sizes", ["shmem_malloc: ", "different sizes, from 8 to 10 bytes"]);
         assert_reported(&program, &route, "overlap", ["shmem_long_alltoall: ", "overlaps source"]);
     }
+}
+
+#[test]
+fn check_mode_keeps_calls_inlined_exactly_while_they_stay_in_a_block() {
+    succeed(&mut Built::c(&["margins.c"]).job(2, &["-x", "OXSHMEM_CHECK=1"]));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::Margins;
 use crate::error::{Error, Result};
 use crate::segment::Operand;
 
@@ -15,8 +16,10 @@ struct Block {
 }
 
 /// The blocks of both heaps, by their addresses.
-#[derive(Default)]
-pub(crate) struct Ledger(RwLock<BTreeMap<usize, Block>>);
+pub(crate) struct Ledger {
+    blocks: RwLock<BTreeMap<usize, Block>>,
+    pub margins: Margins,
+}
 
 /// Counts the changes to any ledger, so that a thread can tell whether what it remembers still holds. Relaxed: a thread
 /// that uses a block after another has freed it is caught if the two synchronized, and otherwise has a race of its own.
@@ -28,14 +31,36 @@ thread_local! {
 }
 
 impl Ledger {
-    /// A block of `size` bytes is live at `address`.
+    pub fn new(margins: Margins) -> Self {
+        Self { blocks: RwLock::default(), margins }
+    }
+
+    /// A block of `size` bytes is live at `address`, perhaps in place of one that has been resized.
     pub fn allocated(&self, address: usize, size: usize) {
-        self.change(|blocks| _ = blocks.insert(address, Block { size, freed: false }));
+        self.change(|blocks| {
+            if let Some(old) = blocks.insert(address, Block { size, freed: false }) {
+                self.margins.set(address, old.size, false);
+            }
+            self.margins.set(address, size, true);
+        });
     }
 
     /// The block at `address` has been freed, but its memory is not reused yet.
     pub fn freed(&self, address: usize) {
-        self.change(|blocks| blocks.get_mut(&address).into_iter().for_each(|block| block.freed = true));
+        self.change(|blocks| {
+            if let Some(block) = blocks.get_mut(&address) {
+                block.freed = true;
+                self.margins.set(address, block.size, false);
+            }
+        });
+    }
+
+    /// From now on no call is checked inline.
+    pub fn close_margins(&self) {
+        self.change(|blocks| {
+            blocks.iter().for_each(|(&address, block)| self.margins.set(address, block.size, false));
+            self.margins.close();
+        });
     }
 
     /// The memory of the freed block at `address` may be reused.
@@ -59,7 +84,7 @@ impl Ledger {
 
     fn look_up(&self, operand: Operand, generation: u64) -> Result<()> {
         let Operand { name, address, len, .. } = operand;
-        let found = self.0.read().unwrap().range(..=address).next_back().map(|(&start, &block)| (start, block));
+        let found = self.blocks.read().unwrap().range(..=address).next_back().map(|(&start, &block)| (start, block));
         let fault = match found.map(|(start, Block { size, freed })| (start, address - start, size, freed)) {
             Some((start, offset, size, false)) if offset < size && len <= size - offset => {
                 let newest = (generation, start, start + size);
@@ -78,7 +103,7 @@ impl Ledger {
     }
 
     fn change(&self, change: impl FnOnce(&mut BTreeMap<usize, Block>)) {
-        change(&mut self.0.write().unwrap());
+        change(&mut self.blocks.write().unwrap());
         GENERATION.fetch_add(1, Ordering::Relaxed);
     }
 }

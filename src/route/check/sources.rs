@@ -4,6 +4,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use oxshmem_sys::mapping::is_mapped;
 
@@ -22,13 +23,19 @@ struct Source {
 }
 
 #[derive(Default)]
-pub(crate) struct Sources(Mutex<Vec<Source>>);
+pub(crate) struct Sources {
+    pending: Mutex<Vec<Source>>,
+    /// Whether a quiet need take the lock. It is written under that lock.
+    any: AtomicBool,
+}
 
 impl Sources {
     /// # Safety
     /// `address` is readable for `len` bytes until the next [`complete`](Self::complete).
     pub unsafe fn started(&self, address: *const u8, len: usize) -> Result<()> {
-        let mut pending = self.0.lock().unwrap();
+        let mut pending = self.pending.lock().unwrap();
+        // Relaxed: a quiet that is to complete this put is ordered after it by the program.
+        self.any.store(true, Ordering::Relaxed);
         if pending.len() == MOST_PENDING {
             verify(&mut pending)?;
         }
@@ -41,8 +48,14 @@ impl Sources {
 
     /// Any quiet checks all of the PE's sources: those of another context early, which can only miss a mistake. The lock
     /// is held meanwhile, so that no other thread's quiet returns while its source is still being read.
+    #[inline]
     pub fn complete(&self) -> Result<()> {
-        verify(&mut self.0.lock().unwrap())
+        // Acquire: pairs with the Release below, after which no source is being read.
+        if !self.any.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let mut pending = self.pending.lock().unwrap();
+        verify(&mut pending).inspect(|()| self.any.store(false, Ordering::Release))
     }
 }
 
@@ -60,7 +73,21 @@ fn verify(pending: &mut Vec<Source>) -> Result<()> {
     })
 }
 
+#[inline(always)]
 unsafe fn digest(address: *const u8, len: usize) -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the caller's source, and a word if that holds it.
+    unsafe {
+        match len {
+            ..=8 => crate::mem::copy((&raw mut word).cast(), address, len),
+            _ => word = hash(address, len),
+        }
+    }
+    word
+}
+
+#[inline(never)]
+unsafe fn hash(address: *const u8, len: usize) -> u64 {
     let mut hasher = foldhash::fast::FixedState::default().build_hasher();
     // A source may be symmetric memory that another PE is writing, so it is copied before it is read as bytes.
     let mut buffer = std::mem::MaybeUninit::<[u8; 4096]>::uninit();
