@@ -266,7 +266,9 @@ impl Routes {
     /// Completes whatever is not a store of this processor's.
     #[inline]
     pub fn complete(&self) -> Result<()> {
-        self.checker.as_ref().map_or(Ok(()), |checker| checker.sources.complete())?;
+        if let Some(checker) = &self.checker {
+            checker.sources.complete()?;
+        }
         let Some(network) = self.network() else { return Ok(()) };
         network.quiet()?;
         self.gpu.get().map_or(Ok(()), |gpu| gpu.quiet())

@@ -21,6 +21,9 @@ const MOST_READ: usize = 16 * ALWAYS_POSTED;
 /// Partial results stay in the first-level cache, beside the lines that stream through it.
 const TILE: usize = 8192;
 
+/// Results wait in the second-level cache until there are this many bytes, since a copy takes a while to reach full speed.
+const BATCH: usize = 16 * TILE;
+
 #[repr(C, align(64))]
 struct Tile(MaybeUninit<[u8; TILE]>);
 
@@ -68,11 +71,14 @@ impl Node {
             let mut scratch = Tile(MaybeUninit::uninit());
             // The first fold reads members 0 and 1; a later member's own source would be overwritten before its turn.
             let overwrites_source = dest.cast_const() == source && self.me() > 1;
-            for tile in self.tiles(len) {
-                let result = if overwrites_source { scratch.0.as_mut_ptr().cast() } else { dest.add(tile.start) };
-                fold_members(reducer, result, tile.len(), size, |member| Ok(self.buffer_of(member)?.add(tile.start)))?;
+            for batch in pieces(self.share(len), if overwrites_source { TILE } else { BATCH }) {
+                let result = if overwrites_source { scratch.0.as_mut_ptr().cast() } else { dest.add(batch.start) };
+                for tile in pieces(batch.clone(), TILE) {
+                    let source = |member| Ok(self.buffer_of(member)?.add(tile.start));
+                    fold_members(reducer, result.add(tile.start - batch.start), tile.len(), size, source)?;
+                }
                 for member in self.in_turn().skip(usize::from(!overwrites_source)) {
-                    mem::copy(self.dest_of(member)?.add(tile.start), result, tile.len());
+                    mem::copy(self.dest_of(member)?.add(batch.start), result, batch.len());
                 }
             }
         }
@@ -100,7 +106,7 @@ impl Node {
             self.wait_for_all()?;
             let mut scratch = [Tile(MaybeUninit::uninit()), Tile(MaybeUninit::uninit())];
             let [mut before, mut after] = scratch.each_mut().map(|tile| tile.0.as_mut_ptr().cast::<u8>());
-            for tile in self.tiles(len) {
+            for tile in pieces(self.share(len), TILE) {
                 before.write_bytes(0, tile.len());
                 for member in 0..self.pes().len() {
                     let source = self.buffer_of(member)?.add(tile.start);
@@ -118,12 +124,16 @@ impl Node {
         self.sync(call)
     }
 
-    /// This member's share of `len` bytes, in tiles. Shares are whole cache lines, and so whole elements.
-    fn tiles(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    /// This member's share of `len` bytes. Shares are whole cache lines, and so whole elements.
+    fn share(&self, len: usize) -> Range<usize> {
         let share = len.div_ceil(self.pes().len()).next_multiple_of(CACHE_LINE);
-        let end = len.min((self.me() + 1) * share);
-        (self.me() * share..end).step_by(TILE).map(move |start| start..end.min(start + TILE))
+        self.me() * share..len.min((self.me() + 1) * share)
     }
+}
+
+fn pieces(whole: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = whole.end;
+    whole.step_by(len).map(move |start| start..end.min(start + len))
 }
 
 /// Combines the first `count` members' arrays into `result`. None at all give zeros.
