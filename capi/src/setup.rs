@@ -138,13 +138,8 @@ pub fn n_pes(at: Routine) -> c_int {
     library(at).runtime.world().n_pes() as c_int
 }
 
-/// The standard asks whether `pe` runs the same executable. That shows in whether a constant of the executable, its
-/// program headers, is symmetric there, unless no statics are symmetric at all.
 pub fn pe_accessible(at: Routine, pe: c_int) -> c_int {
-    // SAFETY: it only reads what the kernel passed to the process.
-    let constant = unsafe { libc::getauxval(libc::AT_PHDR) } as *const u8;
-    let has_statics = |pe: c_int| library(at).runtime.context().is_accessible(constant, pe as usize);
-    ((0..n_pes(at)).contains(&pe) && has_statics(pe) == has_statics(my_pe(at))).into()
+    library(at).runtime.shares_statics_with(pe as usize).into()
 }
 
 pub unsafe fn version(major: *mut c_int, minor: *mut c_int) {

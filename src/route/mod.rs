@@ -115,7 +115,7 @@ pub(crate) struct Routes {
     patience: Patience,
     records: Box<[RoutePair]>,
     /// For each PE, whether its statics are laid out as this PE's are.
-    same_statics: Box<[bool]>,
+    pub same_statics: Box<[bool]>,
 }
 
 impl Routes {
@@ -146,7 +146,6 @@ impl Routes {
             n_nbi_pes: if checker.is_none() { n_pes } else { 0 },
             all_mapped: network.is_none().into(),
             bare_quiet: (network.is_none() && checker.is_none()).into(),
-            start: 0,
             split,
             routes: records.as_ptr() as usize,
             stride: size_of::<RoutePair>() as isize,
@@ -183,7 +182,6 @@ impl Routes {
                 n_pes: size as u32,
                 n_atomic_pes: self.world.n_atomic_pes.min(size as u32),
                 n_nbi_pes: self.world.n_nbi_pes.min(size as u32),
-                start: start as i32,
                 routes: &raw const self.records[start] as usize,
                 stride: stride * self.world.stride,
                 ..self.world

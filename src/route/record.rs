@@ -39,10 +39,12 @@ pub struct View {
     pub n_pes: u32,
     /// PEs below this number take the processor's atomics.
     pub n_atomic_pes: u32,
+    /// PEs below this number take non-blocking puts whose sources nobody watches.
+    pub n_nbi_pes: u32,
     /// Not zero if nothing goes through a transport, so that a fence concerns only the processor.
     pub all_mapped: u32,
-    /// The world number of the team's first PE.
-    pub start: i32,
+    /// Not zero if a quiet concerns only the processor, having no sources to check.
+    pub bare_quiet: u32,
     /// The base of the higher of this PE's two segments.
     pub split: usize,
     /// The address of the records of the team's first PE.
@@ -51,10 +53,6 @@ pub struct View {
     pub stride: isize,
     /// In check mode, the address of a `u16` for each 64 bytes of the heap: how far a live block reaches from there.
     pub margins: usize,
-    /// PEs below this number take non-blocking puts whose sources nobody watches.
-    pub n_nbi_pes: u32,
-    /// Not zero if a quiet concerns only the processor, having no sources to check.
-    pub bare_quiet: u32,
 }
 
 impl View {

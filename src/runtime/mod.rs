@@ -117,6 +117,12 @@ impl Runtime {
         self.world.routes().network.as_ref().map(|network| &*network.name)
     }
 
+    /// Whether `pe` exists, and whatever statics are symmetric here are so there, because it runs the same executable.
+    #[inline]
+    pub fn shares_statics_with(&self, pe: usize) -> bool {
+        self.world.routes().same_statics.get(pe) == Some(&true)
+    }
+
     /// The team of all PEs.
     #[inline]
     pub fn world(&self) -> &Arc<Team> {

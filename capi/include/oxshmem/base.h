@@ -35,14 +35,13 @@ struct oxshmem_route {
 struct oxshmem_view {
     uint32_t n_pes;
     uint32_t n_atomic_pes; /* 0 when atomics must go through the network */
+    uint32_t n_nbi_pes;    /* 0 when the library watches the sources of non-blocking puts */
     uint32_t all_mapped;   /* a fence concerns only the processor */
-    int32_t start;
+    uint32_t bare_quiet;   /* a quiet concerns only the processor */
     char *split; /* the base of this PE's higher segment */
     const char *routes;
     ptrdiff_t stride;
     const uint16_t *margins; /* in check mode: how far a live block reaches from each 64th byte of the heap */
-    uint32_t n_nbi_pes;      /* 0 when the library watches the sources of non-blocking puts */
-    uint32_t bare_quiet;     /* a quiet concerns only the processor */
 };
 
 struct oxshmem_ctx {
