@@ -8,17 +8,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned, Shape, Stream};
+use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned};
 
 use super::batch::{Layout, MAX_HEAD, Op, READ, WRITE};
+use super::launcher::{Launcher, Service};
 use super::post::{GRAIN, Room};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
-const THREADS: u32 = 256;
 /// How long the kernel has to start: about what it takes, and then what the copies would.
 const PATIENCE: Duration = Duration::from_micros(200);
 const ONE_COPY: Duration = Duration::from_micros(3);
@@ -40,22 +38,10 @@ struct Desk {
 
 const LEAVE: u64 = 0;
 
-/// `oxshmem::Service` in serve.cu.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Service {
-    desk: usize,
-    heap: usize,
-    arena: usize,
-    scratch: usize,
-    launch: u64,
-}
-
 pub(super) struct Agent {
+    // These two come before the memory that they use.
     /// A program without a run-time compiler makes do with copies.
-    launcher: Option<(Sender<Service>, JoinHandle<()>)>,
-    // The streams come before the memory that they use.
-    for_kernel: OwnedStream,
+    launcher: Option<Launcher>,
     for_copies: OwnedStream,
     desk: Pinned,
     _scratch: gpu::Buffer,
@@ -77,11 +63,9 @@ impl Agent {
     ) -> Result<Self> {
         let (desk, scratch) =
             (Pinned::new(context, size_of::<Desk>(), node)?, gpu::Buffer::new(context, MAX_HEAD + 8)?);
-        let for_kernel = OwnedStream::urgent(context)?;
         Ok(Self {
             for_copies: OwnedStream::urgent(copies)?,
-            launcher: kernel.map(|kernel| start_launcher(kernel, *for_kernel)).transpose()?,
-            for_kernel,
+            launcher: kernel.map(|kernel| Launcher::start(context, kernel)).transpose()?,
             service: Service { desk: desk.on_device(), heap, arena, scratch: scratch.address(), launch: 0 },
             desk,
             _scratch: scratch,
@@ -108,7 +92,9 @@ impl Agent {
 
     /// Whether the batch that was started is complete. If not, it sees that the batch will be.
     pub fn is_done(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<bool> {
-        let Some((order, since)) = self.order else { return self.for_copies.is_idle() };
+        let (Some((order, since)), Some(launcher)) = (self.order, &self.launcher) else {
+            return self.for_copies.is_idle();
+        };
         let has_left = self.has_left();
         // Acquire: pairs with the kernel's release, and covers the reply.
         if self.desk().done.load(Ordering::Acquire) == order {
@@ -116,12 +102,12 @@ impl Agent {
         }
         if has_left {
             self.service.launch += 1;
-            // If the launcher has failed, the kernel is merely late.
-            _ = self.launcher.as_ref().map(|(launches, _)| launches.send(self.service));
+            // SAFETY: the launcher is dropped before the desk and the scratch, and the agent before the arena and the heap.
+            unsafe { launcher.launch(self.service) };
             self.order = Some((order, Instant::now()));
         } else if self.has_started() {
             if since.elapsed() > ASK_EVERY {
-                self.for_kernel.is_idle()?;
+                launcher.check()?;
                 self.order = Some((order, Instant::now()));
             }
         } else if since.elapsed() > PATIENCE + ONE_COPY * layout.count {
@@ -205,29 +191,7 @@ impl Drop for Agent {
     fn drop(&mut self) {
         // Relaxed: it publishes nothing.
         self.desk().order.store(LEAVE, Ordering::Relaxed);
-        if let Some((launches, thread)) = self.launcher.take() {
-            drop(launches);
-            _ = thread.join();
-        }
-        if self.for_kernel.context().is_alive() {
-            // A failure is that of a program's kernel, which its own wait reports.
-            _ = self.for_kernel.synchronize();
-        }
     }
-}
-
-/// Starts the thread that launches the kernel, since a launch can block. A failure is that of a program's kernel, which
-/// its own wait reports.
-fn start_launcher(kernel: Function, stream: Stream) -> Result<(Sender<Service>, JoinHandle<()>)> {
-    let (sender, launches) = channel::<Service>();
-    let launch = move |mut service: Service| {
-        // SAFETY: that is the kernel's one parameter, and the agent's `drop` waits for this thread and the kernel.
-        unsafe { kernel.launch(stream, Shape::linear(1, THREADS), [(&raw mut service).cast()].as_mut_ptr()) }
-    };
-    let thread = oxshmem_sys::service::spawn("launch", move || {
-        _ = stream.context().serve_from_this_thread().and_then(|()| launches.iter().try_for_each(launch));
-    });
-    Ok((sender, thread.map_err(Error::system("start the offload thread's launcher"))?))
 }
 
 fn ops(room: &mut Room, layout: Layout) -> &[Op] {

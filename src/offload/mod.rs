@@ -4,12 +4,13 @@
 //! `post` to that PE's `target`, whose `agent` carries it out. One thread turns all of them, and waits in none.
 //!
 //! A program may be blocked in the driver until its kernel ends, while that kernel waits for this thread. So the thread
-//! copies in a driver context of its own, and leaves launching to another.
+//! copies in a driver context of its own, and leaves calls in the program's to its `launcher`.
 
 mod agent;
 mod batch;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod launcher;
 mod origin;
 mod post;
 mod request;

@@ -201,8 +201,7 @@ mod simulated {
 fn a_mistake_names_the_pe_the_routine_and_the_cause() {
     Machine::pair().run(|pe| {
         let (raw, array, host) = (pe.raw.gpu().unwrap(), pe.zeros::<u64>(4), pe.shmem.alloc::<u64>(1).unwrap());
-        // SAFETY: the stream outlives its uses.
-        let stream = unsafe { oxshmem::raw::gpu::Stream::from_raw(raw.context(), pe.stream.as_raw()) };
+        let stream = pe.raw_stream();
         let (word, ctx, world, set) = (array.as_ptr(), pe.raw.context(), pe.raw.world(), SignalOp::Set(1));
         let sum = oxshmem::raw::Reducer::of::<u64, Sum>();
         // SAFETY: each call is refused.
@@ -248,9 +247,9 @@ fn check_mode_bounds_stream_calls_and_gpu_collectives() {
     Machine::pair().job().env("OXSHMEM_CHECK", "1").run(|| {
         Pe::run(|pe| {
             let (raw, word) = (pe.raw.gpu().unwrap(), pe.zeros::<u64>(1).as_ptr().cast());
-            // SAFETY: the stream outlives its use, and each call is refused.
+            // SAFETY: each call is refused.
             let refusals = unsafe {
-                let stream = oxshmem::raw::gpu::Stream::from_raw(raw.context(), pe.stream.as_raw());
+                let stream = pe.raw_stream();
                 let sum = oxshmem::raw::Reducer::of::<u64, Sum>();
                 [raw.put(stream, pe.raw.context(), word, word, 9, 0), pe.raw.world().reduce(&sum, word, word, 2)]
             };

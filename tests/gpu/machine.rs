@@ -110,6 +110,12 @@ impl<'a> Pe<'a> {
         array
     }
 
+    /// Its stream, for the interface by addresses.
+    pub fn raw_stream(&self) -> oxshmem::raw::gpu::Stream {
+        // SAFETY: no test keeps it for longer than its PE.
+        unsafe { oxshmem::raw::gpu::Stream::from_raw(self.raw.gpu().unwrap().context(), self.stream.as_raw()) }
+    }
+
     /// Waits for every PE's stream.
     pub fn settle(&self) {
         self.stream.synchronize().unwrap();

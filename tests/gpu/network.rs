@@ -6,6 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use oxshmem::gpu::{DeviceContext, DeviceTeam, Shape, Slice};
 use oxshmem::raw::Members;
+use oxshmem::raw::gpu::Buffer;
 use oxshmem::{Cmp, SignalOp};
 
 use crate::machine::{Machine, Pe, assert_same, is_real, pattern};
@@ -46,6 +47,23 @@ extern "C" __global__ void listed(shmemx_device_team_t team, long *words) {
     words[3] = shmem_team_translate_pe(team, next, world);
     for (int pe = 0; pe < shmem_team_n_pes(world); pe++) words[4 + pe] = shmem_team_translate_pe(world, pe, team);
     shmem_barrier_all(team.ctx);
+}
+// Stores to one word, which the target must apply one by one; then a signal.
+extern "C" __global__ void count_up(shmemx_device_ctx_t ctx, unsigned long *words, int pe) {
+    for (int value = 1; value <= 5000; value++) shmem_ulong_p(ctx, words, value, pe);
+    shmem_ulong_put_signal(ctx, words + 1, words + 1, 1, words + 2, 1, SHMEM_SIGNAL_SET, pe);
+}
+// The calls of the mixture-of-experts example. Each block has a token of 200 words, whose expert is on some PE.
+extern "C" __global__ void dispatch(shmemx_device_ctx_t ctx, int *taken, int *inbox, const int *tokens, int *slots) {
+    const int pe = blockIdx.x % shmem_n_pes(ctx);
+    if (threadIdx.x == 0) shmem_int_atomic_fetch_inc_nbi(ctx, slots + blockIdx.x, taken, pe), shmem_quiet(ctx);
+    shmemx_block_barrier();
+    shmemx_int_put_nbi_block(ctx, inbox + 200 * slots[blockIdx.x], tokens + 200 * blockIdx.x, 200, pe);
+}
+extern "C" __global__ void combine(shmemx_device_ctx_t ctx, const int *inbox, int *results, const int *slots) {
+    const int pe = blockIdx.x % shmem_n_pes(ctx);
+    shmemx_int_get_nbi_block(ctx, results + 200 * blockIdx.x, inbox + 200 * slots[blockIdx.x], 200, pe);
+    shmemx_quiet_block(ctx);
 }
 "#;
 
@@ -97,6 +115,60 @@ fn data_reaches_a_kernel_that_spins_on_it_and_fills_the_gpu() {
     Machine::concurrent(2).on_nodes(2).run(|pe| {
         relay(pe, |_| 1);
         relay(pe, |resident| resident);
+    });
+}
+
+/// The host is in the copy, and so holds the driver's lock, from when the first of the stores has come.
+#[test]
+fn slow_batches_are_served_while_the_program_is_blocked_in_a_copy() {
+    Machine::concurrent(2).on_nodes(2).run(|pe| {
+        let (module, words) = (pe.gpu.compile("network.cu", SOURCE).unwrap(), pe.zeros::<u64>(3));
+        let (count_up, ctx) = (module.kernel("count_up").unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
+        if pe.me == 0 {
+            // SAFETY: the arguments match, and the module outlives the wait.
+            unsafe { pe.stream.launch(count_up, Shape::linear(1, 1), &[&ctx, &words.as_ptr(), &1]) }.unwrap();
+        } else {
+            let mut seen = [0u64; 3];
+            pe.stream.wait_until(&words.at(2), Cmp::Eq, 1);
+            pe.gpu.wait_until(&words.at(0), Cmp::Gt, 100);
+            // SAFETY: both have that many bytes, and a copy to pageable memory is complete when it returns.
+            unsafe { pe.raw_stream().copy(seen.as_mut_ptr() as usize, words.as_ptr() as usize, 24) }.unwrap();
+            assert_eq!(seen, [5000, 0, 1]);
+        }
+        pe.settle();
+    });
+}
+
+/// The target's kernel is then queued behind every layer, and far more requests wait than the rings hold.
+#[test]
+fn layers_of_experts_finish_on_a_simulated_gpu_that_their_waiting_blocks_fill() {
+    let job = Machine::simulated("cuda-full", 3).on_nodes(2).job().env("OXSHMEM_TEST_RING_DEPTH", "16");
+    job.run(|| {
+        Pe::run(|pe| {
+            let (world, module) = (pe.shmem.world(), pe.gpu.compile("network.cu", SOURCE).unwrap());
+            let (ctx, layers, blocks) = (pe.gpu.device_context(world).unwrap(), 2, 12);
+            let (taken, slots, len) = (pe.zeros::<i32>(1), pe.zeros::<i32>(blocks), 200 * blocks);
+            let (inbox, mine) = (pe.zeros::<i32>(layers * len), pe.array(&pattern(pe.me, 4 * len)));
+            // As in the example, these are outside the heap, so their data travels in the ring.
+            let buffers = [(); 2].map(|()| Buffer::new(pe.raw.gpu().unwrap().context(), 4 * len).unwrap());
+            let ([tokens, results], shape) =
+                (buffers.each_ref().map(Buffer::address), Shape::linear(blocks as u32, 128));
+            let [dispatch, combine] = ["dispatch", "combine"].map(|name| module.kernel(name).unwrap());
+            let (returned, [taken, inbox, slots]) =
+                (pe.zeros::<u8>(4 * len), [&taken, &inbox, &slots].map(|it| it.as_ptr()));
+            // SAFETY: the arguments and lengths match, and the module and the buffers outlive the wait.
+            unsafe {
+                pe.raw_stream().copy(tokens, mine.as_ptr() as usize, 4 * len).unwrap();
+                for _ in 0..layers {
+                    pe.stream.launch(dispatch, shape, &[&ctx, &taken, &inbox, &tokens, &slots]).unwrap();
+                    pe.stream.barrier(world);
+                    pe.stream.launch(combine, shape, &[&ctx, &inbox, &results, &slots]).unwrap();
+                }
+                pe.raw_stream().copy(returned.as_ptr() as usize, results, 4 * len).unwrap();
+            }
+            pe.settle();
+            assert_same(&returned.to_vec(), &pattern(pe.me, 4 * len), "the tokens");
+        })
     });
 }
 

@@ -117,7 +117,7 @@ pub fn stream_transfers_move_any_size_at_any_offset(pe: &Pe) {
     let (pinned, array) = (Pinned::new(raw.context(), 2 * len, None).unwrap(), pe.zeros::<u8>(len));
     // SAFETY: the buffer has two halves of `len` bytes, and outlives the wait.
     unsafe {
-        let stream = oxshmem::raw::gpu::Stream::from_raw(raw.context(), pe.stream.as_raw());
+        let stream = pe.raw_stream();
         pinned.as_ptr().copy_from(pattern(pe.me, len).as_ptr(), len);
         raw.put(stream, pe.raw.context(), array.as_ptr(), pinned.as_ptr(), len, pe.next).unwrap();
         raw.get(stream, pe.raw.context(), pinned.as_ptr().add(len), array.as_ptr(), len, pe.next).unwrap();

@@ -1,15 +1,34 @@
-//! Devices and contexts. A context's handle is its device's index plus one.
+//! Devices and contexts. A primary context's handle is its device's index plus one.
 
 use std::cell::Cell;
 use std::ffi::c_char;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use crate::{INVALID_CONTEXT, INVALID_VALUE, NO_DEVICE, OUT_OF_MEMORY, Status, imitates, memory, require, write_text};
 
 thread_local!(static CONTEXT: Cell<usize> = Cell::new(imitates("hip").into()));
 
+/// Set in the handle of a context that was created.
+const CREATED: usize = 1 << 8;
+
+/// CUDA's lock of the primary context, if that is the calling thread's.
+pub fn lock_context() -> Option<MutexGuard<'static, ()>> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    (CONTEXT.get() & CREATED == 0 && !imitates("hip")).then(|| LOCK.lock().unwrap())
+}
+
+/// CUDA has such a thread, which is never asleep for good.
+fn start_event_handler() {
+    let handler = || loop {
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    std::thread::Builder::new().name("cuda-EvtHandlr".into()).spawn(handler).unwrap();
+}
+
 /// The index of the calling thread's device.
 pub fn current() -> Status<i32> {
-    CONTEXT.get().checked_sub(1).map(|index| index as i32).ok_or(INVALID_CONTEXT)
+    (CONTEXT.get() & !CREATED).checked_sub(1).map(|index| index as i32).ok_or(INVALID_CONTEXT)
 }
 
 fn visible() -> Vec<u8> {
@@ -24,7 +43,10 @@ pub fn number(index: i32) -> Status<u8> {
 const ISA: &[u8] = b"amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-";
 
 export! {
-    cuInit(_flags: u32) { require(!imitates("hip") && !visible().is_empty(), NO_DEVICE)? }
+    cuInit(_flags: u32) {
+        require(!imitates("hip") && !visible().is_empty(), NO_DEVICE)?;
+        start_event_handler()
+    }
     hipInit(_flags: u32) { require(imitates("hip") && !visible().is_empty(), NO_DEVICE)? }
     cuDriverGetVersion(version: *mut i32) { *version = 13_000 }
     hipRuntimeGetVersion(version: *mut i32) { *version = 60_200_000 }
@@ -53,7 +75,7 @@ export! {
             110 | 124 => 1,
             // GPU 7 does not order a NIC's writes.
             118 => if number(device)? == 7 { 0 } else { 100 },
-            133 => imitates("cuda-mps").into(),
+            133 => (!imitates("cuda")).into(),
             _ => Err(INVALID_VALUE)?,
         }
     }
@@ -61,7 +83,7 @@ export! {
 
     cuDevicePrimaryCtxRetain(context: *mut usize, device: i32) { *context = device as usize + 1 }
     cuCtxCreate_v2(context: *mut usize, _flags: u32, device: i32) {
-        *context = device as usize + 1;
+        *context = CREATED | (device as usize + 1);
         CONTEXT.set(*context)
     }
     cuCtxSetLimit(_which: i32, _value: usize) { current()? }

@@ -6,12 +6,12 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
 use libloading::Library;
 
-use crate::stream::{Stream, enqueue};
+use crate::stream::{Stream, enqueue, wait_until};
 use crate::{INVALID_VALUE, Object, Status, device, imitates, require, write_text};
 
 const COMPILATION_FAILED: i32 = 6;
@@ -103,17 +103,36 @@ fn take_turn(path: &Path) -> Arc<File> {
     file
 }
 
+/// A kernel's place in the one hardware queue of its process.
+struct Ticket(usize);
+
+static ISSUED: AtomicUsize = AtomicUsize::new(0);
+static SERVED: AtomicUsize = AtomicUsize::new(0);
+
+impl Ticket {
+    fn serve(&self, kernel: impl FnOnce()) {
+        wait_until(|| SERVED.load(SeqCst) == self.0);
+        kernel();
+        SERVED.fetch_add(1, SeqCst);
+    }
+}
+
 unsafe fn launch(kernel: Kernel, blocks: u32, threads: u32, stream: Stream, arguments: usize) -> Status {
     require(blocks > 0 && (1..=1024).contains(&threads), INVALID_VALUE)?;
     // SAFETY: the driver's caller passes the kernel's arguments.
     let bound = unsafe { (kernel.bind)(arguments) };
     let turns = PathBuf::from(std::env::var_os("SIMULATED_GPU_TURNS").unwrap());
     let turns = turns.with_extension(device::number(device::current()?)?.to_string());
-    enqueue(stream, move || {
+    let run = move || {
         let _turn = imitates("cuda").then(|| take_turn(&turns));
         // SAFETY: the driver's caller keeps the module loaded.
         TRAPPED.fetch_or(unsafe { (kernel.run)(bound, blocks, threads.min(MOST_LANES)) }, SeqCst);
-    })
+    };
+    if imitates("cuda-full") {
+        let ticket = Ticket(ISSUED.fetch_add(1, SeqCst));
+        return enqueue(stream, move || ticket.serve(&run));
+    }
+    enqueue(stream, run)
 }
 
 export! {

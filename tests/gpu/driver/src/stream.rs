@@ -73,10 +73,11 @@ impl Drop for Queue {
 }
 
 pub fn enqueue(stream: Stream, work: impl Fn() + Send + Sync + 'static) -> Status {
+    drop(device::lock_context());
     Queue::of(stream).map(|queue| queue.push(Arc::new(work)))
 }
 
-fn wait_until(ready: impl Fn() -> bool) {
+pub fn wait_until(ready: impl Fn() -> bool) {
     while !ready() {
         std::thread::sleep(Duration::from_micros(20));
     }
@@ -89,9 +90,12 @@ pub fn wait_for_all() {
 fn copy(dest: usize, source: usize, len: usize, stream: Stream) -> Status {
     // SAFETY: the driver's caller keeps both ranges valid.
     enqueue(stream, move || unsafe { (dest as *mut u8).copy_from(source as _, len) })?;
-    // As in the real drivers, a copy of pageable memory blocks the host.
-    let pageable = memory::kind_of(dest).and(memory::kind_of(source)).is_none();
-    if pageable { Queue::of(stream)?.synchronize() } else { Ok(()) }
+    // As in the real drivers, a copy of pageable memory blocks the host, and other threads' calls in its context.
+    if memory::kind_of(dest).and(memory::kind_of(source)).is_none() {
+        let _locked = device::lock_context();
+        Queue::of(stream)?.synchronize()?;
+    }
+    Ok(())
 }
 
 /// Operation, address, value and flags.
@@ -115,7 +119,10 @@ export! {
         *stream = Object::create(Queue::new())?
     }
     cuStreamDestroy_v2 | hipStreamDestroy(stream: *mut Object<Queue>) { Object::destroy(stream)? }
-    cuStreamQuery | hipStreamQuery(stream: Stream) { require(Queue::of(stream)?.unfinished.load(SeqCst) == 0, NOT_READY)? }
+    cuStreamQuery | hipStreamQuery(stream: Stream) {
+        drop(device::lock_context());
+        require(Queue::of(stream)?.unfinished.load(SeqCst) == 0, NOT_READY)?
+    }
     cuStreamSynchronize | hipStreamSynchronize(stream: Stream) { Queue::of(stream)?.synchronize()? }
     cuCtxSynchronize | hipDeviceSynchronize() {
         device::current()?;
