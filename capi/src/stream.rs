@@ -84,7 +84,7 @@ pub unsafe fn signal(at: Routine, signal: Signal, pe: c_int, stream: Handle) {
 
 pub unsafe fn wait_until(at: Routine, word: *mut u64, cmp: c_int, value: u64, stream: Handle) {
     // SAFETY: the standard's.
-    unsafe { queue(at, stream, |gpu, stream, _| gpu.wait_until(stream, word, comparison(at, cmp), value)) }
+    unsafe { queue(at, stream, |gpu, stream, ctx| gpu.wait_until(stream, ctx, word, comparison(at, cmp), value)) }
 }
 
 pub unsafe fn barrier(at: Routine, team: TeamHandle, stream: Handle) -> c_int {

@@ -1,4 +1,4 @@
-//! Transfers between host symmetric memory and a local buffer in the GPU heap. Neither the processor nor the network can
+//! Transfers between host symmetric memory and a local buffer in GPU memory. Neither the processor nor the network can
 //! reach that buffer, so the data passes through host memory, and the call is complete when it returns.
 
 use super::Context;
@@ -12,12 +12,16 @@ use crate::segment::{Operand, SegmentId};
 const PIECE: usize = 4 << 20;
 
 impl Context {
-    /// How to reach a transfer's `local` side, if it is in the GPU heap and the `symmetric` side is not.
+    /// How to reach a transfer's `local` side, if it is GPU memory and the `symmetric` side is not.
     #[inline]
     pub(super) fn staged(&self, local: Operand, symmetric: *const u8) -> Result<Option<Target<'_>>> {
+        let Some(gpu) = self.routes.gpu.get() else { return Ok(None) };
         let heap = self.routes.segments.extent(SegmentId::Gpu).range();
-        let needed = heap.contains(&local.address) && !heap.contains(&(symmetric as usize));
-        if needed { self.target(local, self.me) } else { Ok(None) }
+        match local.address {
+            _ if heap.contains(&(symmetric as usize)) => Ok(None),
+            address if heap.contains(&address) => self.target(local, self.me),
+            address => Ok(gpu.find_private(address).map(|place| Target::Far(&**gpu, place))),
+        }
     }
 
     /// The same for the first of the blocks that lie `stride` apart.

@@ -141,12 +141,13 @@ impl Offload {
         self.shared.in_use.fetch_max(index + 1, Ordering::Relaxed);
     }
 
-    /// Adds what depends on the consumer to the record of a context with one ring. With `pinned`, all global memory
-    /// that its kernels name outside the heap must be the host's.
+    /// Adds what depends on the consumer to the record of a context with one ring. With `for_host`, all global
+    /// memory that its kernels name outside the heap must be the host's, and their puts never read it themselves.
     ///
     /// Other GPU memory has no key, and so travels in the ring: copying it would take the lock of the program's context.
-    pub fn describe(network: Network, pinned: bool) -> Network {
-        Network { n_queues: 1, global_key: if pinned { key::HOST } else { 0 }, inline_bytes: INLINE_BYTES, ..network }
+    pub fn describe(network: Network, for_host: bool) -> Network {
+        let (global_key, inline_bytes) = if for_host { (key::HOST, 0) } else { (0, INLINE_BYTES) };
+        Network { n_queues: 1, global_key, inline_bytes, ..network }
     }
 
     /// Waits for all the requests that kernels have made so far.

@@ -20,7 +20,7 @@ const FENCES: u8 = 0xe0;
 pub(super) mod key {
     /// It is an offset in the GPU heap.
     pub const HEAP: u32 = 1;
-    /// It is in pinned host memory. Only the library's own kernels have this key.
+    /// It is in host memory. Only the library's own kernels have this key.
     pub const HOST: u32 = 2;
     /// It is among the ring's landing cells.
     pub const LANDING: u32 = 3;
@@ -66,7 +66,7 @@ pub(super) enum Action<'a> {
 /// An address in this PE's own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Local {
-    /// In pinned memory.
+    /// In host memory.
     Host(usize),
     /// In the GPU heap.
     Device(usize),

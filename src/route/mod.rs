@@ -1,6 +1,7 @@
 //! The route table: for each PE and segment, a mapped address or a transport.
 
 mod check;
+mod gpu;
 mod members;
 mod record;
 mod waiting;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use check::Checker;
+pub(crate) use gpu::GpuRoute;
 pub use members::Members;
 use record::RoutePair;
 pub use record::View;
@@ -102,10 +104,8 @@ pub(crate) struct Routes {
     pub segments: Arc<Segments>,
     pub ipc: Ipc,
     pub network: Option<Network>,
-    /// Carries host calls on GPU memory, once there is any. Its blocking and non-blocking operations alike are complete
-    /// when they return, because the inlined fence and quiet of a job on one node do not ask it. Its quiet is for the
-    /// requests that kernels have left in the send rings.
-    pub gpu: OnceLock<Arc<dyn Transport>>,
+    /// Set once the GPU has been started.
+    pub gpu: OnceLock<Arc<dyn GpuRoute>>,
     /// Present in check mode.
     pub checker: Option<Checker>,
     /// Whether every call must take the out-of-line path, where it is recorded.
@@ -227,7 +227,7 @@ impl Routes {
         }
         let Some(place) = place else { return Ok(Target::Mapped(operand.address as *mut u8)) };
         let transport = match place.segment {
-            SegmentId::Gpu => self.gpu.get().map(|gpu| &**gpu),
+            SegmentId::Gpu => self.gpu.get().map(|gpu| &**gpu as _),
             SegmentId::Heap | SegmentId::Statics => self.network(),
         };
         Ok(Target::Far(transport.ok_or(Error::Unreachable { pe })?, Remote { pe, place }))
@@ -245,9 +245,9 @@ impl Routes {
         }
     }
 
-    /// Lets host calls reach the GPU heap. That closes the fast path, which would hand a local buffer in that heap to
-    /// the processor. Like a growth of the heap, this is part of a collective of the world, so the two never overlap.
-    pub fn attach_gpu(&self, gpu: Arc<dyn Transport>) {
+    /// Lets host calls reach the GPU heap. That closes the fast path, which would hand a local buffer in GPU memory
+    /// to the processor. Like a growth of the heap, this is part of a collective of the world, so the two never overlap.
+    pub fn attach_gpu(&self, gpu: Arc<dyn GpuRoute>) {
         _ = self.gpu.set(gpu);
         self.checker.iter().for_each(|checker| checker.ledger.close_margins());
         for route in self.ipc.neighbours().iter().flat_map(|neighbour| &self.records[neighbour.pe]) {

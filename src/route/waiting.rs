@@ -88,16 +88,21 @@ impl Routes {
         let (start, mut limit) = (Instant::now(), self.patience.timeout);
         // The other PEs' waits must be known by the time that one is overdue.
         let mut next_report = limit.map_or(REPORT_AFTER, |limit| REPORT_AFTER.min(limit / 2));
-        let grace = self.gpu.get().map_or(Duration::ZERO, |_| KERNELS_FIRST);
+        let gpu = self.gpu.get();
+        let grace = gpu.map_or(Duration::ZERO, |_| KERNELS_FIRST);
+        let gpu_is_idle = gpu.map(|gpu| || gpu.is_idle());
         let mut vigil: Option<Vigil> = None;
         loop {
             let probe = vigil.as_ref().and_then(Vigil::probe);
             if let Some(network) = self.network().filter(|_| probe.is_some()) {
                 network.quiet()?;
+                gpu.map_or(Ok(()), |gpu| gpu.quiet())?;
             }
             if is_over()? {
                 return Ok(());
             }
+            // The other PEs may be waiting for the kernel that has failed.
+            gpu.map_or(Ok(()), |gpu| gpu.check())?;
             let waited = start.elapsed();
             let passed = limit.take_if(|limit| waited.saturating_sub(grace) >= *limit);
             if waited >= next_report || probe.is_some() || passed.is_some() {
@@ -106,7 +111,8 @@ impl Routes {
                 vigil.update(describe());
                 if let Some(probe) = probe {
                     let mailbox = self.network.as_ref().map(|network| network.transport.mailbox());
-                    vigil.answer(&probe, mailbox.map(|it| it.traffic(|pe| probe.includes(pe))).unwrap_or_default());
+                    let traffic = mailbox.map(|it| it.traffic(|pe| probe.includes(pe))).unwrap_or_default();
+                    vigil.answer(&probe, traffic, gpu_is_idle);
                 }
                 passed.inspect(|&limit| vigil.overdue(limit));
             }
@@ -118,11 +124,9 @@ impl Routes {
         }
     }
 
-    /// Keeps `wait` out of any verdict of deadlock if the user wants none, or if GPU work could end it. No driver says
-    /// whether any of the application's streams has work, but finalize has waited for all of them.
+    /// Keeps `wait` out of any verdict of deadlock if the user wants none.
     fn judged(&self, wait: Wait) -> Wait {
-        let may_have_gpu_work = self.gpu.get().is_some() && wait.needs != Needs::Finalize;
-        if self.patience.keep_deadlocks || may_have_gpu_work { Wait { needs: Needs::Unknown, ..wait } } else { wait }
+        if self.patience.keep_deadlocks { Wait { needs: Needs::Unknown, ..wait } } else { wait }
     }
 }
 

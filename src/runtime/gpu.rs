@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 
 use oxshmem_sys::gpu::{Chunk, Context, Driver};
 use oxshmem_sys::numa::{self, Topology};
+use oxshmem_sys::threads::adopting;
 use serde::{Deserialize, Serialize};
 
 use super::gpu_memory::{GpuMemory, STEP};
@@ -47,7 +48,7 @@ impl Runtime {
     pub fn start_gpu(&self, device: Option<usize>) -> Result<&Gpu> {
         let Some(Started { gpu, .. }) = self.gpu.get() else {
             let _span = self.world.span("gpu", trace::Kind::Setup);
-            let started = self.connect_gpus(device)?;
+            let started = adopting("driver", || self.connect_gpus(device))?;
             return Ok(&self.gpu.get_or_init(|| started).gpu);
         };
         match (device, gpu.context().device().index()) {

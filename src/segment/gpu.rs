@@ -55,7 +55,7 @@ impl GpuSegment {
     /// Where world PE `pe`'s copy of this PE's `address` is.
     #[inline]
     pub fn translate(&self, address: usize, pe: usize) -> Result<usize> {
-        Ok(address - self.base() + self.start + self.slot(pe)? * self.stride)
+        Ok(address.wrapping_sub(self.base()).wrapping_add(self.start + self.slot(pe)? * self.stride))
     }
 
     /// The slot of world PE `pe`, if its heap is mapped.

@@ -80,13 +80,17 @@ impl Copier {
 
     /// The fastest way to copy `len` bytes at `buffer`.
     pub fn method(&self, buffer: usize, len: usize) -> Result<Method> {
-        Ok(match self.context.memory_kind(buffer)? {
+        Ok(self.method_for(self.context.memory_kind(buffer)?, len))
+    }
+
+    pub(super) fn method_for(&self, kind: MemoryKind, len: usize) -> Method {
+        match kind {
             MemoryKind::Pageable if len >= PIN_FROM && self.may_pin.load(Ordering::Relaxed) && processors() == 1 => {
                 Method::PinnedInPlace
             }
             MemoryKind::Pageable => Method::Staged,
             MemoryKind::Pinned | MemoryKind::Device => Method::Direct,
-        })
+        }
     }
 
     /// Copies `len` bytes between the GPU address `gpu` and `buffer`, and waits.

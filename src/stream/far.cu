@@ -12,10 +12,11 @@ OXSHMEM_DEVICE void far_put_kernel(const Arguments &a) {
     shmemx_quiet_block(ctx);
 }
 
-// One block.
+// One block. A short blocking get would store to `dest` itself, which kernels may be unable to do if it is the host's.
 OXSHMEM_DEVICE void far_get_kernel(const Arguments &a) {
-    if (a.count == 1) shmemx_getmem_block(a.team.ctx, a.dest, a.source, a.length, a.pe);
-    else shmemx_ibget8_block(a.team.ctx, a.dest, a.source, a.dest_stride, a.source_stride, a.length, a.count, a.pe);
+    const shmemx_device_ctx_t &ctx = a.team.ctx;
+    if (a.count == 1 && !ctx.network->global_key) shmemx_getmem_block(ctx, a.dest, a.source, a.length, a.pe);
+    else shmemx_ibget8_block(ctx, a.dest, a.source, a.dest_stride, a.source_stride, a.length, a.count, a.pe);
 }
 
 // One thread. It stores the low `length` bytes of the value.

@@ -6,6 +6,7 @@
 use oxshmem_sys::gpu::Stream;
 
 use super::kernels::{Arguments, Kernel};
+use super::transfer::Buffer;
 use super::{Direction, Gpu};
 use crate::error::Result;
 use crate::mem::Strides;
@@ -45,26 +46,29 @@ impl Gpu {
         Ok(Spot { pe, own: address, mapped })
     }
 
+    /// Whether the way to `spot` is a consumer that reads and writes any host memory itself.
+    pub(super) fn consumer_reaches(&self, spot: Spot) -> bool {
+        spot.mapped.is_none() && self.consumer().is_some_and(|consumer| consumer.network_for_host().is_some())
+    }
+
     /// Queues a transfer of blocks between `spot` and `buffer`. A put of one block may have a `signal`.
     ///
     /// # Safety
-    /// Kernels can use `buffer` until the transfer is complete, and the rest has been checked.
+    /// Kernels or the consumer can use `buffer` until the transfer is complete, and the rest has been checked.
     pub(super) unsafe fn transfer_far(
         &self,
         stream: Stream,
         direction: Direction,
-        (spot, buffer): (Spot, usize),
+        (spot, buffer): (Spot, Buffer),
         strides: &Strides,
         signal: Arguments,
     ) -> Result<()> {
-        let (dest, source) = direction.order(spot.own, buffer);
+        let for_host = self.consumer().filter(|_| !buffer.is_on_device()).and_then(|it| it.network_for_host());
+        let local = if for_host.is_some() { buffer.address } else { self.for_kernels(buffer)? };
+        let (dest, source) = direction.order(spot.own, local);
         let Strides { dest: dest_stride, source: source_stride, block: length, count } = *strides;
         let mut arguments = Arguments { dest, source, dest_stride, source_stride, length, count, ..signal };
-        if let Some(consumer) = self.consumer().filter(|_| !self.segment.holds(buffer))
-            && !self.is_on_device(buffer)?
-        {
-            arguments.team.ctx.network = consumer.network_for_pinned() as u64;
-        }
+        arguments.team.ctx.network = for_host.unwrap_or(0) as u64;
         let kernel = if direction == Direction::ToGpu { Kernel::FarPut } else { Kernel::FarGet };
         // SAFETY: the caller's.
         unsafe { self.launch_far(stream, kernel, spot.pe, arguments) }

@@ -7,6 +7,7 @@ mod blocking;
 mod collective;
 mod copier;
 mod far;
+mod idleness;
 mod kernels;
 mod rings;
 mod teams;
@@ -18,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use copier::{Copier, Direction, Method};
+use idleness::Idleness;
 use kernels::{Arguments, Kernel, Kernels};
 use oxshmem_device::ErrorRecord;
 use oxshmem_sys::gpu::{self, Function, Module, Pinned, Shape, Stream};
@@ -70,6 +72,7 @@ pub struct Gpu {
     /// The longest wait that a kernel with checks allows, or 0 for no limit.
     timeout_ns: u64,
     work_areas: WorkAreas,
+    idleness: Idleness,
     // The rest is freed in this order, each before what it uses: the consumer, code, streams, pinned memory, the heap.
     /// These two are set in a job in which some PEs are not mapped.
     rings: OnceLock<Rings>,
@@ -104,6 +107,7 @@ impl Gpu {
             n_pes,
             timeout_ns: timeout.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(0),
             work_areas: WorkAreas::default(),
+            idleness: Idleness::default(),
             rings: OnceLock::new(),
             peers: OnceLock::new(),
             copier,

@@ -33,9 +33,10 @@ pub(crate) trait Consumer: Send + Sync {
     /// Kernels are about to be given the record with this index.
     fn open(&self, _index: usize) {}
 
-    /// The address of a record like the default context's, for a kernel whose buffer is pinned host memory.
-    fn network_for_pinned(&self) -> usize {
-        self.networks().0
+    /// The address of a record like the default context's, for a kernel whose buffer is any host memory, at the host's
+    /// address. That kernel must leave the buffer to the consumer.
+    fn network_for_host(&self) -> Option<usize> {
+        None
     }
 
     /// Every PE's heap has grown by a chunk at these offsets. All call it together, and get false if memory is short.
@@ -78,8 +79,8 @@ impl Consumer for Offloaded {
         self.offload.open(index);
     }
 
-    fn network_for_pinned(&self) -> usize {
-        self.networks.address() + AREAS * size_of::<Network>()
+    fn network_for_host(&self) -> Option<usize> {
+        Some(self.networks.address() + AREAS * size_of::<Network>())
     }
 
     fn quiet(&self) -> Result<()> {

@@ -15,6 +15,24 @@ use crate::trace::{self, Event, Kind, Span};
 /// Up to this size, one block copies the data and sets the signal sooner than two kernels would.
 const ONE_BLOCK: usize = 64 << 10;
 
+/// The local side of a transfer. The driver is asked about it once.
+#[derive(Clone, Copy)]
+pub(super) struct Buffer {
+    /// Host memory has the host's address.
+    pub address: usize,
+    pub kind: MemoryKind,
+}
+
+impl Buffer {
+    pub fn is_on_device(self) -> bool {
+        self.kind == MemoryKind::Device
+    }
+
+    pub fn offset(self, bytes: isize) -> Self {
+        Self { address: self.address.wrapping_add_signed(bytes), ..self }
+    }
+}
+
 impl Gpu {
     /// Queues a copy of `len` bytes from `source`, in any memory, to the symmetric `dest` on `pe` of `context`.
     ///
@@ -32,7 +50,7 @@ impl Gpu {
         let _span = span("Stream::put", Kind::Put, (dest, len), context, pe);
         let dest = self.locate(context, Operand::dest(dest, len), 1, pe)?;
         // SAFETY: the caller's, and `dest` is checked.
-        unsafe { self.copy(stream, Direction::ToGpu, dest, source as usize, len) }
+        unsafe { self.copy(stream, Direction::ToGpu, dest, self.buffer(source as usize)?, len) }
     }
 
     /// Queues a copy of `len` bytes from the symmetric `source` on `pe` of `context` to `dest`, in any memory.
@@ -51,7 +69,7 @@ impl Gpu {
         let _span = span("Stream::get", Kind::Get, (source, len), context, pe);
         let source = self.locate(context, Operand::source(source, len), 1, pe)?;
         // SAFETY: the caller's, and `source` is checked.
-        unsafe { self.copy(stream, Direction::FromGpu, source, dest as usize, len) }
+        unsafe { self.copy(stream, Direction::FromGpu, source, self.buffer(dest as usize)?, len) }
     }
 
     /// Queues a store of `value`, which has 1, 2, 4 or 8 bytes, to the symmetric `dest` on `pe` of `context`.
@@ -96,13 +114,14 @@ impl Gpu {
         if strides.is_empty() {
             return Ok(());
         }
-        if !self.is_on_device(buffer as usize)? {
+        let local = self.buffer(buffer as usize)?;
+        if !local.is_on_device() {
             return Err(Error::Invalid(format!(
                 "{name} {buffer:p} of a strided transfer on a stream is not GPU memory"
             )));
         }
         // SAFETY: the caller's, and the symmetric side is checked.
-        unsafe { self.copy_strided(stream, direction, (first, buffer as usize), strides) }
+        unsafe { self.copy_strided(stream, direction, (first, local), strides) }
     }
 
     /// Queues a put, and then an update of the symmetric signal on the same PE.
@@ -119,17 +138,18 @@ impl Gpu {
     ) -> Result<()> {
         let _span = span("Stream::put_signal", Kind::PutSignal, (dest, len), context, pe);
         let word = self.locate_signal(context, signal, pe)?;
-        let (dest, source) = (self.locate(context, Operand::dest(dest, len), 1, pe)?, source as usize);
+        let (dest, source) = (self.locate(context, Operand::dest(dest, len), 1, pe)?, self.buffer(source as usize)?);
         // SAFETY: the caller's, and both symmetric addresses are checked.
         unsafe {
             match dest.mapped.zip(word.mapped) {
                 // With rings, only their consumer may add to a signal.
                 Some(_) if matches!(update, SignalOp::Add(_)) && self.consumer().is_some() => {}
-                Some((dest, word)) if (1..=ONE_BLOCK).contains(&len) && self.is_on_device(source)? => {
-                    let arguments = Arguments { dest, source, count: len, ..on_word(word, update.into()) };
+                Some((dest, word)) if (1..=ONE_BLOCK).contains(&len) && source.is_on_device() => {
+                    let arguments =
+                        Arguments { dest, source: source.address, count: len, ..on_word(word, update.into()) };
                     return self.launch(stream, Kernel::PutSignal, len, arguments);
                 }
-                None if len > 0 && self.is_on_device(source)? => {
+                None if len > 0 && source.is_on_device() => {
                     let signal = on_word(word.own, update.into());
                     return self.transfer_far(stream, Direction::ToGpu, (dest, source), &one_block(len), signal);
                 }
@@ -156,11 +176,17 @@ impl Gpu {
     }
 
     /// Holds the stream until this PE's symmetric `signal` compares as wanted with `value`.
-    pub fn wait_until(&self, stream: Stream, signal: *const u64, cmp: Cmp, value: u64) -> Result<()> {
+    pub fn wait_until(
+        &self,
+        stream: Stream,
+        context: &Context,
+        signal: *const u64,
+        cmp: Cmp,
+        value: u64,
+    ) -> Result<()> {
         let _span = trace::span(|| Event::new("Stream::wait_until", Kind::Wait).at(signal));
-        self.check(Operand::source(signal.cast(), 8).named("sig_addr"), 8)?;
+        let word = self.locate_signal(context, signal.cast_mut(), context.me)?.own;
         self.copier.expect_waits();
-        let word = signal as usize;
         // SAFETY: the word is checked.
         unsafe {
             if let Some(wait) = as_memory_op(cmp, value).filter(|_| !self.sharing.overlap) {
@@ -195,12 +221,16 @@ impl Gpu {
         self.locate(context, Operand::dest(signal.cast(), 8).named("sig_addr"), 8, pe)
     }
 
-    pub(super) fn is_on_device(&self, address: usize) -> Result<bool> {
-        Ok(self.segment.holds(address) || self.explain(self.context.memory_kind(address))? == MemoryKind::Device)
+    /// Where a transfer's local side is.
+    pub(super) fn buffer(&self, address: usize) -> Result<Buffer> {
+        let in_a_heap = self.segment.holds(address);
+        let kind = if in_a_heap { MemoryKind::Device } else { self.explain(self.context.memory_kind(address))? };
+        Ok(Buffer { address, kind })
     }
 
-    pub(super) fn is_pageable(&self, address: usize) -> Result<bool> {
-        Ok(!self.segment.holds(address) && self.explain(self.context.memory_kind(address))? == MemoryKind::Pageable)
+    /// The address at which kernels find a buffer that is not pageable.
+    pub(super) fn for_kernels(&self, Buffer { address, kind }: Buffer) -> Result<usize> {
+        if kind == MemoryKind::Device { Ok(address) } else { self.explain(self.context.pinned_on_device(address)) }
     }
 
     /// Stores the low `size` bytes of `value`.
@@ -227,20 +257,20 @@ impl Gpu {
         }
     }
 
-    unsafe fn copy(&self, stream: Stream, direction: Direction, gpu: Spot, buffer: usize, len: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: Stream, direction: Direction, gpu: Spot, buffer: Buffer, len: usize) -> Result<()> {
         // SAFETY: the caller's.
         unsafe {
             let Some(mapped) = gpu.mapped else {
-                if !self.is_pageable(buffer)? {
+                if buffer.kind != MemoryKind::Pageable {
                     return self.transfer_far(stream, direction, (gpu, buffer), &one_block(len), Arguments::default());
                 }
                 // As the drivers' own copies of such memory do, it blocks the host.
                 return self.synchronize(stream).and_then(|()| self.copy_now(direction, gpu, buffer, len));
             };
-            let (dest, source) = direction.order(mapped, buffer);
+            let (dest, source) = direction.order(mapped, buffer.address);
             match len {
                 0 => Ok(()),
-                _ if self.is_on_device(buffer)? => {
+                _ if buffer.is_on_device() => {
                     self.launch(stream, Kernel::Copy, len, Arguments { dest, source, count: len, ..Default::default() })
                 }
                 _ => self.explain(stream.copy(dest, source, len)),
@@ -248,18 +278,19 @@ impl Gpu {
         }
     }
 
-    /// `buffer` is an address that a kernel can use.
+    /// `buffer` is pageable only if the consumer of the rings [reaches](Self::consumer_reaches) it.
     pub(super) unsafe fn copy_strided(
         &self,
         stream: Stream,
         direction: Direction,
-        (gpu, buffer): (Spot, usize),
+        (gpu, buffer): (Spot, Buffer),
         strides: &Strides,
     ) -> Result<()> {
-        let Some((dest, source)) = gpu.mapped.map(|mapped| direction.order(mapped, buffer)) else {
+        let Some(mapped) = gpu.mapped else {
             // SAFETY: the caller's.
             return unsafe { self.transfer_far(stream, direction, (gpu, buffer), strides, Arguments::default()) };
         };
+        let (dest, source) = direction.order(mapped, self.for_kernels(buffer)?);
         let all = dest | source | strides.dest as usize | strides.source as usize | strides.block;
         let size = WORDS.into_iter().rfind(|&size| all.is_multiple_of(size)).expect("all are multiples of 1");
         let arguments = Arguments {

@@ -11,6 +11,7 @@ mod headers;
 pub mod interfaces;
 pub mod mapping;
 pub mod numa;
+pub mod ordinary;
 pub mod pmix;
 pub mod process;
 pub mod process_table;

@@ -32,8 +32,9 @@ pub struct Dormant {
     history: u64,
 }
 
-/// Looks at the application's threads, leaving out those in `except`. `None` if one may run, or that cannot be known.
-pub fn dormant(except: &[i32]) -> Option<Dormant> {
+/// Looks at the application's threads, leaving out those in `except`, and CUDA's if the caller will see to its GPU.
+/// `None` if one may run, or that cannot be known.
+pub fn dormant(except: &[i32], except_cudas: bool) -> Option<Dormant> {
     let (mut count, mut history) = (0, DefaultHasher::new());
     for entry in fs::read_dir("/proc/self/task").ok()? {
         let path = entry.ok()?.path();
@@ -43,6 +44,7 @@ pub fn dormant(except: &[i32]) -> Option<Dormant> {
         let id = field(&status, "NSpid:")?.split_whitespace().last()?.parse().ok()?;
         if except.contains(&id)
             || field(&status, "Name:")?.starts_with(OURS)
+            || except_cudas && is_cudas(field(&status, "Name:")?)
             || field(&status, "State:")?.starts_with('Z')
         {
             continue;
@@ -58,6 +60,12 @@ pub fn dormant(except: &[i32]) -> Option<Dormant> {
         count += 1;
     }
     Some(Dormant { count, history: history.finish() })
+}
+
+/// CUDA's driver names its threads `cuda-EvtHandlr`, and `cuda` with 11 hexadecimal digits.
+fn is_cudas(name: &str) -> bool {
+    let is_number = |text: &str| text.len() == 11 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    name.strip_prefix("cuda").is_some_and(|rest| rest == "-EvtHandlr" || is_number(rest))
 }
 
 /// A process whose `main` calls `pthread_exit` exits with its last thread, but helpers never end. So this makes it exit

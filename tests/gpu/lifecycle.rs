@@ -251,7 +251,11 @@ fn check_mode_bounds_stream_calls_and_gpu_collectives() {
             let refusals = unsafe {
                 let stream = pe.raw_stream();
                 let sum = oxshmem::raw::Reducer::of::<u64, Sum>();
-                [raw.put(stream, pe.raw.context(), word, word, 9, 0), pe.raw.world().reduce(&sum, word, word, 2)]
+                [
+                    raw.put(stream, pe.raw.context(), word, word, 9, 0),
+                    raw.wait_until(stream, pe.raw.context(), pe.zeros::<u32>(1).as_ptr().cast(), Cmp::Eq, 0),
+                    pe.raw.world().reduce(&sum, word, word, 2),
+                ]
             };
             for message in refusals.map(|refusal| refusal.unwrap_err().to_string()) {
                 assert!(message.contains("runs past its allocation"), "{message}");

@@ -8,6 +8,7 @@ mod lifecycle;
 mod machine;
 mod network;
 mod nic;
+mod stuck;
 #[cfg(feature = "trace")]
 mod trace;
 mod transfers;

@@ -190,7 +190,7 @@ pub fn threads_may_share_a_stream(pe: &Pe) {
 /// The processor can read the simulated GPU's memory. So the refusals show that each call knows where its buffer is.
 #[test]
 fn calls_on_host_memory_accept_a_buffer_in_the_gpu_heap() {
-    for machine in [Machine::pair(), Machine::simulated("cuda-mps", 2).on_nodes(2)] {
+    for machine in [Machine::pair(), Machine::concurrent(2).on_nodes(2)] {
         machine.run(|pe| {
             let (len, ctx) = (4 * MIB + 8, pe.raw.context());
             let (from, to) = (pe.array(&pattern(pe.me, len)), pe.zeros::<u8>(len));
@@ -224,6 +224,29 @@ fn calls_on_host_memory_accept_a_buffer_in_the_gpu_heap() {
                     assert!(message.contains("past the end of the GPU heap"), "{message}");
                 }
             }
+        });
+    }
+}
+
+#[test]
+fn calls_on_host_memory_accept_a_buffer_in_private_gpu_memory() {
+    for machine in [Machine::pair(), Machine::concurrent(2).on_nodes(2)] {
+        machine.run(|pe| {
+            let (len, ctx) = (oxshmem_simulated_gpu::HIDDEN_LEN, pe.raw.context());
+            let private = Buffer::new(pe.raw.gpu().unwrap().context(), len).unwrap();
+            let (buffer, array) = (private.address() as *mut u8, pe.array(&pattern(pe.me, len)));
+            let (host, signal) = (pe.shmem.alloc::<u8>(len).unwrap(), pe.shmem.alloc::<u64>(1).unwrap());
+            let (host, signal) = (host[0].as_ptr(), (signal[0].as_ptr(), SignalOp::Set(7)));
+            let (add, mine) = (Atomic::new(AtomicOp::Add, 1u64), pattern(pe.me, len));
+            // SAFETY: each range lies within its array.
+            unsafe {
+                ctx.get(buffer, array.as_ptr(), len, pe.me, NonBlocking).unwrap();
+                ctx.put_signal(host, buffer, len, signal, pe.next, NonBlocking).and(ctx.quiet()).unwrap();
+                ctx.get(buffer.add(1), host, len - 1, pe.next, NonBlocking).unwrap();
+                ctx.atomic_fetch_nbi(buffer, signal.0.cast(), add, pe.next).and(ctx.quiet()).unwrap();
+                ctx.put(array.as_ptr(), buffer, len, pe.me, NonBlocking).unwrap();
+            }
+            assert_same(&array.to_vec(), &[&7u64.to_ne_bytes(), &mine[7..len - 1]].concat(), "a round trip");
         });
     }
 }

@@ -90,13 +90,14 @@ impl Vigil {
     }
 
     /// Says that, since it got `probe`, the thread has completed this PE's operations, and then found that it must
-    /// still wait. The last thread to say so answers for the PE.
-    pub fn answer(&mut self, probe: &Probe, traffic: Traffic) {
+    /// still wait. The last thread to say so answers for the PE. If that uses a GPU, `gpu_is_idle` is asked too, once
+    /// no thread can run.
+    pub fn answer(&mut self, probe: &Probe, traffic: Traffic, gpu_is_idle: Option<impl Fn() -> bool>) {
         let mut desk = lock(&DESK);
         self.round = probe.round;
         desk.entry(self.serial).round = probe.round;
         if desk.entries.iter().all(|entry| entry.round == probe.round) {
-            let blocked = desk.history().map(|history| Blocked { history, traffic });
+            let blocked = desk.history(gpu_is_idle).map(|history| Blocked { history, traffic });
             desk.tell(News::Answer(probe.round, blocked));
         }
     }
@@ -144,15 +145,16 @@ impl Desk {
     }
 
     /// `None` if a thread of this PE could run without another PE's help; otherwise a number that changes if one does.
-    fn history(&self) -> Option<u64> {
+    fn history(&self, gpu_is_idle: Option<impl Fn() -> bool>) -> Option<u64> {
         let (mut history, waits) = (DefaultHasher::new(), self.waits());
         self.entries.iter().for_each(|entry| entry.serial.hash(&mut history));
         // Once one thread finalizes, no other may use the library.
         if !is_finalizing(&waits) {
-            let others = threads::dormant(&Vec::from_iter(self.entries.iter().map(|entry| entry.thread)))?;
+            let waiting = Vec::from_iter(self.entries.iter().map(|entry| entry.thread));
+            let others = threads::dormant(&waiting, gpu_is_idle.is_some())?;
             // A signal handler or a child cannot call the library, but can store to a variable or wake a thread.
             let can_be_released = others.count > 0 || waits.iter().any(|wait| wait.needs == Needs::Store);
-            if can_be_released && threads::is_exposed() {
+            if can_be_released && threads::is_exposed() || gpu_is_idle.is_some_and(|is_idle| !is_idle()) {
                 return None;
             }
             others.hash(&mut history);

@@ -138,7 +138,10 @@ impl<'a> Stream<'a> {
     /// Holds later work until this PE's `signal`, a slice of one element, compares as wanted with `value`.
     #[track_caller]
     pub fn wait_until(&self, signal: &Slice<u64>, cmp: Cmp, value: u64) {
-        self.gpu.raw.wait_until(self.raw, signal.only("wait_until"), cmp, value).or_panic("wait_until");
+        self.gpu
+            .raw
+            .wait_until(self.raw, self.gpu.world(), signal.only("wait_until"), cmp, value)
+            .or_panic("wait_until");
     }
 
     /// Holds later work until every member's stream has come to this point.

@@ -37,6 +37,13 @@ impl Context {
             Err(error) => Err(error),
         }
     }
+
+    /// Where kernels find the pinned memory at `address`. On AMD that is often another address.
+    pub fn pinned_on_device(self, address: usize) -> Result<usize> {
+        // SAFETY: the out-parameter is valid, and an address that is not pinned is the driver's error.
+        let ask = |api: &Shared| output(|device| unsafe { api.host_on_device(device, address as Handle, 0) });
+        Ok(self.with(ask)? as usize)
+    }
 }
 
 /// Existing host memory, pinned until this is dropped.
@@ -66,9 +73,7 @@ impl Registration {
 
     /// Its address in kernels.
     pub fn on_device(&self) -> Result<usize> {
-        // SAFETY: the address is registered, and the out-parameter is valid.
-        let ask = |api: &Shared| output(|device| unsafe { api.host_on_device(device, self.address as Handle, 0) });
-        Ok(self.context.with(ask)? as usize)
+        self.context.pinned_on_device(self.address)
     }
 }
 

@@ -36,6 +36,8 @@ mod stream;
 
 use std::ffi::OsString;
 
+pub use memory::HIDDEN_LEN;
+
 type Status<T = ()> = Result<T, i32>;
 
 const INVALID_VALUE: i32 = 1;

@@ -18,6 +18,11 @@ pub const HOST: u32 = 1;
 const DEVICE: u32 = 2;
 const RESERVED: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
+/// An allocation of this many bytes is out of the processor's reach, as all are on a real GPU. Only copies can use it.
+pub const HIDDEN_LEN: usize = (4 << 20) + 4321;
+/// How far beyond its address the contents of such an allocation are.
+const HIDDEN_BY: usize = 8 << 20;
+
 static USED: AtomicUsize = AtomicUsize::new(0);
 
 /// A claim on some of [`TOTAL`].
@@ -56,6 +61,15 @@ pub fn kind_of(address: usize) -> Option<u32> {
     ranges.range(..=address).next_back().filter(|(start, (len, ..))| address < *start + len).map(|(_, range)| range.1)
 }
 
+/// Where the contents of `address` are.
+pub fn contents(address: usize) -> usize {
+    let ranges = RANGES.lock().unwrap();
+    match ranges.range(..=address).next_back() {
+        Some((start, (HIDDEN_LEN, ..))) if address < start + HIDDEN_LEN => address + HIDDEN_BY,
+        _ => address,
+    }
+}
+
 unsafe fn map(at: usize, len: usize, protection: i32, flags: i32, fd: i32) -> Status<usize> {
     // SAFETY: a fixed address is inside a reservation, as the driver's caller promises.
     let address = unsafe { libc::mmap(at as _, len, protection, flags | if at == 0 { 0 } else { MAP_FIXED }, fd, 0) };
@@ -76,10 +90,12 @@ export! {
         (*free, *total) = (TOTAL - USED.load(Relaxed), TOTAL)
     }
     cuMemAlloc_v2 | hipMalloc(address: *mut usize, len: usize) {
-        *address = map(0, len, PROT_READ | PROT_WRITE, RESERVED, -1)?;
+        let hidden_by = if len == HIDDEN_LEN { HIDDEN_BY } else { 0 };
+        *address = map(0, hidden_by + len, PROT_NONE, RESERVED, -1)?;
+        map(*address + hidden_by, len, PROT_READ | PROT_WRITE, RESERVED, -1)?;
         add(*address, len, DEVICE, len)?
     }
-    cuMemFree_v2 | hipFree(address: usize) { libc::munmap(address as _, remove(address)?) }
+    cuMemFree_v2 | hipFree(address: usize) { libc::munmap(address as _, contents(address) - address + remove(address)?) }
     cuMemGetAllocationGranularity | hipMemGetAllocationGranularity(bytes: *mut usize, _properties: usize, _which: i32) {
         *bytes = GRANULARITY
     }

@@ -88,8 +88,9 @@ pub fn wait_for_all() {
 }
 
 fn copy(dest: usize, source: usize, len: usize, stream: Stream) -> Status {
+    let [to, from] = [dest, source].map(memory::contents);
     // SAFETY: the driver's caller keeps both ranges valid.
-    enqueue(stream, move || unsafe { (dest as *mut u8).copy_from(source as _, len) })?;
+    enqueue(stream, move || unsafe { (to as *mut u8).copy_from(from as _, len) })?;
     // As in the real drivers, a copy of pageable memory blocks the host, and other threads' calls in its context.
     if memory::kind_of(dest).and(memory::kind_of(source)).is_none() {
         let _locked = device::lock_context();
