@@ -16,7 +16,7 @@ use crate::error::{Error, Result, message};
 use crate::net::Network;
 use crate::nic::{Choice, Nic};
 use crate::segment::GpuSegment;
-use crate::stream::{Consumer, Gpu, RESERVED, Sharing};
+use crate::stream::{Consumer, Gpu, JOURNAL_BYTES, Journal, RESERVED, Sharing};
 use crate::team::{Call, Kind, Team};
 use crate::trace::{self, Event};
 
@@ -156,7 +156,10 @@ impl Runtime {
             let apart = (world.agree(call, [refused.into()])? != [0]).then(|| Vec::from_iter(0..cards.len() as u32));
             gpu.locate_peers(apart.as_deref().unwrap_or(&network.nodes))?;
         }
-        gpu.prepare_teams(world)?;
+        let request = Request { size: JOURNAL_BYTES, align: 1, zeroed: true, exact: true };
+        let pages = self.heap.lock().unwrap().allocate(world, request)?;
+        // SAFETY: they are never freed, and the GPU keeps the segments mapped.
+        gpu.prepare_teams(world, unsafe { Journal::start(routes.clone(), pages as usize) }?)?;
         // Neither is set yet: this is the runtime's one successful start.
         routes.attach_gpu(gpu.clone());
         _ = world.boards.gpu.set(gpu.clone());
@@ -203,7 +206,10 @@ fn start_consumer(gpu: &Gpu, network: &Network, nic: Option<Choice>, node: Optio
 /// Waits for this PE's GPU work, which its peers may be waiting for. With send rings they may also need its memory, so
 /// it then serves them until all have come this far.
 fn retire(gpu: &Gpu, world: &Team) -> Result<()> {
-    gpu.drain()?;
+    gpu.journal().close();
+    let drained = gpu.drain();
+    gpu.journal().stop();
+    drained?;
     let Some(consumer) = gpu.consumer_to_stop() else { return Ok(()) };
     world.barrier_as(Call::new(Kind::Finalize, 0)).map(|()| consumer.stop())
 }

@@ -6,7 +6,7 @@ use oxshmem_sys::gpu::{MemoryOp, Stream};
 use super::Gpu;
 use super::kernels::{ACROSS_NODES, Arguments, Kernel, WORDS, element_type};
 use crate::error::{Error, Result};
-use crate::team::{Class, Collective, Operation, ReduceOp, Team};
+use crate::team::{Call, Class, Collective, Kind, Operation, ReduceOp, Team};
 use crate::trace;
 
 /// Up to this many bytes, one kernel both waits and moves the data. Beyond, the data needs the whole GPU, which waiting
@@ -19,7 +19,7 @@ impl Gpu {
     /// Queues a barrier of `team`: every member's earlier work on its stream is complete before any goes on.
     pub fn barrier(&self, stream: Stream, team: &Team) -> Result<()> {
         let _span = team.span("Stream::barrier", trace::Kind::Barrier);
-        let team = self.device_team(team)?;
+        let team = self.join(stream, team, Call::new(Kind::Sync, 0))?;
         if self.spans_nodes(&team) {
             let arguments = Arguments { team, meet: ACROSS_NODES, ..Default::default() };
             // SAFETY: the work areas last as long as the heap.
@@ -51,7 +51,7 @@ impl Gpu {
             self.check(operand, align)?;
             team.routes().check_bounds(operand)?;
         }
-        let (team, collects) = (self.device_team(team)?, kernel == Kernel::Collect);
+        let (team, collects) = (self.join(stream, team, collective.call())?, kernel == Kernel::Collect);
         if dest.len == 0 {
             return Ok(());
         }
@@ -73,6 +73,11 @@ impl Gpu {
             self.launch(stream, kernel, bytes, arguments)?;
         }
         self.meet(stream, team)
+    }
+
+    /// The record of a team whose collective `call` is about to be queued on `stream`.
+    fn join(&self, stream: Stream, team: &Team, call: Call) -> Result<device::Team> {
+        self.device_team(team).inspect(|_| self.journal().note(team, call, stream.is_capturing()))
     }
 
     /// Holds the stream until every member's has come this far: in a kernel, or else by a handshake.

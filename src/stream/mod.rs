@@ -8,6 +8,7 @@ mod collective;
 mod copier;
 mod far;
 mod idleness;
+mod journal;
 mod kernels;
 mod rings;
 mod teams;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use copier::{Copier, Direction, Method};
 use idleness::Idleness;
+pub(crate) use journal::{JOURNAL_BYTES, Journal};
 use kernels::{Arguments, Kernel, Kernels};
 use oxshmem_device::ErrorRecord;
 use oxshmem_sys::gpu::{self, Function, Module, Pinned, Shape, Stream};
@@ -72,6 +74,8 @@ pub struct Gpu {
     /// The longest wait that a kernel with checks allows, or 0 for no limit.
     timeout_ns: u64,
     work_areas: WorkAreas,
+    /// Set before any team has a work area.
+    journal: OnceLock<Journal>,
     idleness: Idleness,
     // The rest is freed in this order, each before what it uses: the consumer, code, streams, pinned memory, the heap.
     /// These two are set in a job in which some PEs are not mapped.
@@ -107,6 +111,7 @@ impl Gpu {
             n_pes,
             timeout_ns: timeout.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(0),
             work_areas: WorkAreas::default(),
+            journal: OnceLock::new(),
             idleness: Idleness::default(),
             rings: OnceLock::new(),
             peers: OnceLock::new(),
@@ -207,6 +212,10 @@ impl Gpu {
     /// Runs what `enqueue` puts on a stream that nothing else is using, and waits for it.
     fn blocking(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
         self.copier.with_lane(|lane| enqueue(*lane.stream).and_then(|()| self.synchronize(*lane.stream)))
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        self.journal.get().expect("the GPU has been started")
     }
 
     fn control(&self) -> &Control {

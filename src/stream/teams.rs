@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use oxshmem_device::{self as device, MAX_TEAM_PES, WORK_BYTES};
 
-use super::{Control, Gpu};
+use super::{Control, Gpu, Journal};
 use crate::coll::Or;
 use crate::error::{Error, Result};
 use crate::route::Members;
@@ -121,7 +121,8 @@ impl Gpu {
     }
 
     /// Zeroes the work areas, and gives the first to the world team. No peer may use them before the next barrier.
-    pub(crate) fn prepare_teams(&self, world: &Team) -> Result<()> {
+    pub(crate) fn prepare_teams(&self, world: &Team, journal: Journal) -> Result<()> {
+        self.journal.get_or_init(|| journal);
         self.work_areas.mark(0, true);
         // If some PE is out of reach, the first use of the team says so.
         if let Ok(ctx) = self.context_of(world.members()) {
@@ -133,9 +134,12 @@ impl Gpu {
     /// Frees the work area of a team that is being destroyed, if it has one. Every member calls it.
     pub(super) fn release_team(&self, team: &Team) -> Result<()> {
         let Some((area, record)) = self.work_areas.0.lock().unwrap().teams.remove(&team.id) else { return Ok(()) };
+        let call = Call::new(Kind::Destroy, 0);
+        self.journal().note(team, call, false);
         // Only when every member's kernels have ended does nobody write to the area.
         self.drain()?;
-        team.sync_as(Call::new(Kind::Destroy, 0))?;
+        team.sync_as(call)?;
+        self.journal().forget(team);
         if self.context.is_alive() {
             self.zero(record.work as usize, WORK_BYTES)?;
             self.work_areas.mark(area, false);
@@ -146,6 +150,7 @@ impl Gpu {
     fn assign(&self, team: &Team, area: usize, ctx: device::Context) -> device::Team {
         let ctx = device::Context { network: self.rings_for(area).1, ..ctx };
         let record = device::Team { ctx, work: (self.segment.base() + area * WORK_BYTES) as u64 };
+        self.journal().open(team, area);
         self.work_areas.0.lock().unwrap().teams.insert(team.id, (area, record));
         record
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oxshmem::gpu::Shape;
-use oxshmem::{Cmp, SignalOp};
+use oxshmem::{Cmp, SignalOp, Sum};
 
 use crate::machine::{Machine, Pe};
 
@@ -59,4 +59,47 @@ fn a_failed_check_in_a_kernel_ends_the_wait_of_its_host() {
     let output = Machine::concurrent(2).job().output(|| Pe::run(|pe| wait_for_a_kernel(pe, 9, Duration::ZERO)));
     let cause = "a kernel failed in shmem_signal_add: PE 9 is out of range";
     assert!(output.status != 0 && output.stderr.contains(cause), "{}: {}", output.status, output.stderr);
+}
+
+/// With memory operations, in kernels, and through the rings.
+#[test]
+fn different_collectives_on_streams_end_the_job_and_both_are_named() {
+    let [one_node, two_nodes] = on_one_node_and_two();
+    for (machine, mistake) in
+        [(Machine::pair(), "a broadcast of 8 bytes"), (one_node, "shmem_finalize"), (two_nodes, "a barrier")]
+    {
+        let output = machine.job().output(|| {
+            Pe::run(|pe| {
+                let (world, array) = (pe.shmem.world(), pe.zeros::<u64>(1));
+                // More than the journal holds.
+                (0..70).for_each(|_| pe.stream.barrier(world));
+                match (pe.me, mistake) {
+                    (0, _) => (0..2).for_each(|_| pe.stream.reduce(world, Sum, &array, &array)),
+                    (_, "a barrier") => pe.stream.barrier(world),
+                    (_, "shmem_finalize") => std::process::exit(0),
+                    _ => pe.stream.broadcast(world, &array, &array, 0),
+                }
+                pe.stream.synchronize().unwrap();
+                std::thread::sleep(Duration::MAX);
+            })
+        });
+        let words =
+            ["a collective on a stream: PE", "PE 0 called a sum reduction of 1 ", &format!("PE 1 called {mistake}")];
+        assert!(output.status == 1 && words.iter().all(|word| output.stderr.contains(word)), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_graph_on_one_pe_matches_plain_calls_on_another() {
+    Machine::pair().run(|pe| {
+        let (world, array) = (pe.shmem.world(), pe.array(&[1u64]));
+        let add = || pe.stream.reduce(world, Sum, &array, &array);
+        let graph = (pe.me == 0).then(|| pe.stream.capture(add).unwrap());
+        (0..3).for_each(|_| graph.as_ref().map_or_else(add, |graph| pe.stream.replay(graph)));
+        pe.stream.barrier(world);
+        pe.settle();
+        // Long enough for the journals to be compared.
+        std::thread::sleep(Duration::from_millis(600));
+        assert_eq!(array.to_vec(), [8]);
+    });
 }

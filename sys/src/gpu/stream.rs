@@ -123,6 +123,13 @@ impl Stream {
         self.context.with(|api| unsafe { api.capture_begin(self.as_raw(), table::CAPTURE_RELAXED) })
     }
 
+    /// Whether what is queued now is recorded, or may be. Asking spoils no capture.
+    pub fn is_capturing(self) -> bool {
+        // SAFETY: the stream and the out-parameter are valid.
+        let status = self.context.with(|api| output(|status| unsafe { api.capture_status(self.as_raw(), status) }));
+        !status.is_ok_and(|status| status == table::NOT_CAPTURING)
+    }
+
     /// Ends a capture, and returns what it recorded.
     pub fn end_capture(self) -> Result<Graph> {
         // SAFETY: valid handles and out-parameters. An instance does not need the graph that it was made from.

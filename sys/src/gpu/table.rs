@@ -63,6 +63,7 @@ functions! {
         event_query = cuEventQuery | hipEventQuery (event: Handle);
         event_synchronize = cuEventSynchronize | hipEventSynchronize (event: Handle);
         capture_mode = cuThreadExchangeStreamCaptureMode | hipThreadExchangeStreamCaptureMode (mode: *mut c_int);
+        capture_status = cuStreamIsCapturing | hipStreamIsCapturing (stream: Handle, status: *mut c_int);
         capture_begin = cuStreamBeginCapture_v2 | hipStreamBeginCapture (stream: Handle, mode: c_int);
         capture_end = cuStreamEndCapture | hipStreamEndCapture (stream: Handle, graph: *mut Handle);
         graph_destroy = cuGraphDestroy | hipGraphDestroy (graph: Handle);
@@ -186,6 +187,7 @@ constants! {
     MEMORY_HOST: c_uint = 1, CU_MEMORYTYPE_HOST | hipMemoryTypeHost;
     STREAM_NON_BLOCKING: c_uint = 1, CU_STREAM_NON_BLOCKING | hipStreamNonBlocking;
     EVENT_UNTIMED: c_uint = 2, CU_EVENT_DISABLE_TIMING | hipEventDisableTiming;
+    NOT_CAPTURING: c_int = 0, CU_STREAM_CAPTURE_STATUS_NONE | hipStreamCaptureStatusNone;
     CAPTURE_RELAXED: c_int = 2, CU_STREAM_CAPTURE_MODE_RELAXED | hipStreamCaptureModeRelaxed;
 
     CUDA_MULTIPROCESSORS: c_int = 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;

@@ -154,6 +154,9 @@ export! {
     cuEventSynchronize | hipEventSynchronize(event: &Event) { wait_until(|| event.0.load(SeqCst) == 0) }
 
     cuThreadExchangeStreamCaptureMode | hipThreadExchangeStreamCaptureMode(_mode: usize) {}
+    cuStreamIsCapturing | hipStreamIsCapturing(stream: Stream, status: *mut i32) {
+        *status = Queue::of(stream)?.captured.lock().unwrap().is_some().into()
+    }
     cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream: Stream, _mode: i32) {
         require(Queue::of(stream)?.captured.lock().unwrap().replace(Vec::new()).is_none(), INVALID_VALUE)?
     }
