@@ -8,6 +8,7 @@
 
 mod agent;
 mod batch;
+mod dialogue;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod launcher;
@@ -199,7 +200,7 @@ fn serve(setup: &Setup, shared: &Shared, (origin, target): &mut (Origin, Target)
             }
             moved = true;
         }
-        moved |= target.advance(&post)? | origin.advance(&post)?;
+        moved |= target.advance(&post, origin)? | origin.advance(&post)?;
         readers.iter_mut().enumerate().for_each(|(ring, reader)| reader.complete(origin.complete(ring)));
 
         let idle = origin.is_idle() && target.is_idle();

@@ -121,6 +121,16 @@ impl Origin {
         self.open.is_empty() && self.line.is_empty() && self.flights.is_empty()
     }
 
+    /// Whether it has requests for `pe` that have not left yet.
+    pub fn has_requests_for(&self, pe: usize) -> bool {
+        self.open.iter().any(|(path, ..)| path.pe == pe)
+    }
+
+    /// Whether it has any to which `pe` has not answered.
+    pub fn awaits(&self, pe: usize) -> bool {
+        self.flights.values().any(|flight| flight.path.pe == pe)
+    }
+
     /// All of `ring`'s batches with lower serial numbers than this are complete.
     pub fn complete(&self, ring: usize) -> u64 {
         self.backlogs[ring].incomplete.first().copied().unwrap_or(self.begun)

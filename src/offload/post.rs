@@ -100,6 +100,10 @@ impl<'a> Post<'a> {
         Self { courier, me, own_parcels: RefCell::default() }
     }
 
+    pub fn is_own(&self, pe: usize) -> bool {
+        pe == self.me
+    }
+
     /// `seen` is the caller's note of when it last looked.
     pub fn take_letters(&self, seen: &mut usize, letters: &mut Vec<Letter>) {
         self.courier.mailbox().take(&PREFIX, seen, letters);

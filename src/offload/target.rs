@@ -1,10 +1,13 @@
 //! A batch's life at its target: it waits for its turn, for room and for its bulk, is carried out, and is answered.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use oxshmem_sys::gpu;
 
 use super::agent::Agent;
+use super::dialogue::Dialogue;
+use super::origin::Origin;
 use super::post::{Arena, GRAIN, Heading, Message, Post, Room, SHARE, Subject};
 use super::{Fault, Map};
 
@@ -30,8 +33,9 @@ pub(super) struct Target {
     waiting: VecDeque<Message>,
     admitted: VecDeque<Job>,
     running: Option<Job>,
-    /// Those that are carried out and not answered. They are of the running batch's origin.
+    /// Those that are carried out and not answered.
     finished: Vec<Job>,
+    dialogue: Dialogue,
     /// The rooms whose replies are on their way.
     replying: Vec<Room>,
 }
@@ -44,12 +48,13 @@ struct Job {
 
 impl Target {
     pub fn new(agent: Agent, arena: Arena) -> Self {
-        let (turns, early, waiting, admitted, running, finished, replying) = Default::default();
-        Self { agent, arena, turns, early, waiting, admitted, running, finished, replying }
+        let (turns, early, waiting, admitted, running, finished, dialogue, replying) = Default::default();
+        Self { agent, arena, turns, early, waiting, admitted, running, finished, dialogue, replying }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running.is_none() && self.waiting.is_empty() && self.admitted.is_empty() && self.replying.is_empty()
+        let has_jobs = self.running.is_some() || !self.admitted.is_empty() || !self.finished.is_empty();
+        !has_jobs && self.waiting.is_empty() && self.replying.is_empty()
     }
 
     /// Takes a batch for a heap of `heap` bytes.
@@ -71,7 +76,7 @@ impl Target {
     }
 
     /// Moves every batch on as far as it can go, and says whether any moved.
-    pub fn advance(&mut self, post: &Post) -> gpu::Result<bool> {
+    pub fn advance(&mut self, post: &Post, origin: &Origin) -> gpu::Result<bool> {
         let mut moved = false;
         for room in self.replying.extract_if(.., |room| room.is_settled()) {
             self.arena.give_back(room);
@@ -88,27 +93,42 @@ impl Target {
         {
             return Ok(moved);
         }
-        self.finished.extend(self.running.take());
+        if let Some(job @ Job { from, heading, .. }) = self.running.take() {
+            // A kernel waits for a reply, and to have its source back; and if this PE waits too, neither may hold back.
+            let urgent = heading.layout.reply > heading.layout.head || post.is_own(from) || origin.awaits(from);
+            self.dialogue.heard(from, urgent, Instant::now());
+            self.finished.push(job);
+            moved = true;
+        }
         // The GPU starts on the next batch while this one's answer is sent.
         self.running = self.next_job();
         if let Some(job) = &mut self.running {
             self.agent.start(&mut job.room, job.heading.layout)?;
+            moved = true;
         }
         // A signal comes right behind its data. Sending takes longer than applying it, so one send answers both.
-        let origins = [self.finished.last(), self.running.as_ref()].map(|job| job.map(|job| job.from));
-        let count = self.finished.len();
-        if origins[0] != origins[1] || count >= ANSWERS {
-            for (index, Job { from, heading, mut room }) in self.finished.drain(..).enumerate() {
-                let (done, more) = (heading.about(Subject::Done), index + 1 < count);
-                match heading.layout.reply() {
-                    reply if !heading.encloses_reply() => post.send_parcel(from, heading.ticket, &room, reply),
-                    // SAFETY: the agent has finished.
-                    reply => post.send_letter(from, &done, unsafe { room.bytes(reply) }, more),
-                }
-                self.replying.push(room);
-            }
+        let [last, next] = [self.finished.last(), self.running.as_ref()].map(|job| job.map(|job| job.from));
+        let expects_a_put = self.dialogue.expects_a_put(|pe| origin.has_requests_for(pe), Instant::now);
+        let waits = if next.is_some() { last == next && self.finished.len() < ANSWERS } else { expects_a_put };
+        if let Some(last) = last.filter(|_| !waits) {
+            self.answer(post, origin.has_requests_for(last));
+            moved = true;
         }
-        Ok(moved || count > 0 || self.running.is_some())
+        Ok(moved)
+    }
+
+    /// Answers the finished batches. `followed` says that a batch for the origin of the last is about to be sent.
+    fn answer(&mut self, post: &Post, followed: bool) {
+        let mut jobs = self.finished.drain(..).peekable();
+        while let Some(Job { from, heading, mut room }) = jobs.next() {
+            let more = jobs.peek().map_or(followed, |next| next.from == from);
+            match heading.layout.reply() {
+                reply if !heading.encloses_reply() => post.send_parcel(from, heading.ticket, &room, reply),
+                // SAFETY: the agent has finished.
+                reply => post.send_letter(from, &heading.about(Subject::Done), unsafe { room.bytes(reply) }, more),
+            }
+            self.replying.push(room);
+        }
     }
 
     fn admit(&mut self, post: &Post, message: &Message, mut room: Room) {
