@@ -7,7 +7,6 @@
 #include <shmem_device.h>
 #include <shmemx.h>
 
-#include <climits>
 #include <cmath>
 #include <random>
 #include <vector>
@@ -91,7 +90,17 @@ template <class T> static T *on_gpu(const std::vector<T> &values, cudaStream_t s
     return copy;
 }
 
-// The one argument is the number of layers to time.
+// How many blocks of `kernel` to launch for `wanted` pieces of work. Across nodes they mostly wait for the network,
+// and must leave room on the GPU for the kernel that serves other PEs' requests.
+template <class Kernel> static int blocks_for(Kernel kernel, int wanted, bool limited) {
+    if (!limited) return wanted;
+    cudaFunction_t function;
+    CHECK(cudaGetFuncBySymbol(&function, reinterpret_cast<const void *>(kernel)));
+    const int share = shmemx_collective_launch_max_blocks(function, {threads, 1, 1}, 0);
+    return std::min(wanted, std::max(1, share / 4));
+}
+
+// The first argument is the number of layers to time. With a second, the grids are not limited across nodes.
 int main(int argc, char **argv) {
     const int layers = argc > 1 ? std::atoi(argv[1]) : 50;
     shmem_init();
@@ -124,9 +133,8 @@ int main(int argc, char **argv) {
     __half *gpu_tokens = on_gpu(tokens, stream), *gpu_results = on_gpu(results, stream);
     Choice *gpu_chosen = on_gpu(chosen, stream);
 
-    // Across nodes the blocks mostly wait, and they must leave room on the GPU for other PEs' requests to be served.
-    const int most_blocks = ctx.network ? 64 : INT_MAX;
-    const int senders = std::min(count * choices, most_blocks), receivers = std::min(count, most_blocks);
+    const bool limited = ctx.network && argc < 3;
+    const int senders = blocks_for(dispatch, count * choices, limited), receivers = blocks_for(combine, count, limited);
 
     const auto layer = [&] {
         if (count) dispatch<<<senders, threads, 0, stream>>>(ctx, experts, gpu_tokens, gpu_chosen, count);
