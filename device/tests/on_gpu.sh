@@ -29,8 +29,7 @@ refused() {
     *"oxshmem: PE 0: $2"*) echo "refused: $2" ;;
     *) echo "FAILED: expected '$2', and got: $output" && exit 1 ;;
     esac
-    # After a kernel has faulted, an MPS server refuses clients until it has recovered.
-    for _ in $(seq 30); do job 2 "$programs/jacobi" >/dev/null 2>&1 && break || sleep 1; done
+    "$(dirname "$0")/../await-gpu.sh" env -u OXSHMEM_TIMEOUT "$oshrun" --timeout 30 -np 2 "$programs/jacobi"
 }
 options=--nodes=2 program=on_gpu
 refused 13 "GPU network: a kernel made a request"

@@ -9,7 +9,7 @@ job() { echo "== $*" && "$oshrun" --timeout 120 -np "$@"; }
 
 # One test at a time: some fill the GPU's memory, or count what is free.
 tests() { "$programs/gpu_tests" --test-threads=1 --nocapture "$@"; }
-tests --skip each:: --skip simulated:: --skip ::a_fail
+tests --skip each:: --skip simulated --skip ::a_fail --skip stuck::
 job 3 "$programs/gpu_from_c"
 job 4 "$programs/gpu_ring"
 job 3 --nodes 2 "$programs/gpu_from_c"
@@ -21,8 +21,9 @@ fi
 if [ -z "${CUDA_MPS_PIPE_DIRECTORY-}" ] && command -v compute-sanitizer >/dev/null; then
     for program in gpu_from_c gpu_ring; do job 2 compute-sanitizer --error-exitcode 1 "$programs/$program"; done
 fi
-# These end with kernels running or faulted, after which an MPS server refuses clients until it has recovered.
-for test in a_failed_check a_failing_exit a_failed_request a_failed_peer; do
+# These end with kernels running or faulted.
+for test in lifecycle::a_failed_check a_failing_exit a_failed_request a_failed_peer stuck::a_failed_check; do
     tests $test
-    for _ in $(seq 30); do job 4 "$programs/gpu_ring" >/dev/null 2>&1 && break || sleep 1; done
+    "$(dirname "$0")/../../device/await-gpu.sh" "$oshrun" --timeout 30 -np 4 "$programs/gpu_ring"
 done
+tests stuck:: --skip ::a_fail
