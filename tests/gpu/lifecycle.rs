@@ -22,7 +22,13 @@ fn assert_sums_work(shmem: &oxshmem::Shmem, stream: &oxshmem::gpu::Stream) {
 #[test]
 fn a_hundred_cycles_leak_no_memory_handle_or_thread() {
     Machine::pair().job().run(|| {
-        let count = |folder| std::fs::read_dir(folder).unwrap().count();
+        let list = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        // A thread that has been joined is listed for a moment longer, with PF_EXITING among its flags.
+        let is_running = |task: &std::path::PathBuf| {
+            let stat = std::fs::read_to_string(task.join("stat")).unwrap_or_default();
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, rest)| rest.split(' ').nth(6).unwrap().parse::<u32>().unwrap() & 4 == 0)
+        };
         let mut counts = Vec::new();
         for cycle in 0..100 {
             Pe::run(|pe| assert_sums_work(pe.shmem, &pe.stream));
@@ -30,7 +36,8 @@ fn a_hundred_cycles_leak_no_memory_handle_or_thread() {
                 // The other PE's memory is on the same GPU, so it must have finished too.
                 let shmem = oxshmem::init().unwrap();
                 let context = Context::of_application(Driver::get().unwrap()).unwrap().unwrap();
-                counts.push([context.free_memory().unwrap(), count("/proc/self/fd"), count("/proc/self/task")]);
+                let threads = list("/proc/self/task").filter(is_running).count();
+                counts.push([context.free_memory().unwrap(), list("/proc/self/fd").count(), threads]);
                 shmem.finalize();
             }
         }
