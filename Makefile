@@ -54,6 +54,7 @@ test-verbs:
 
 soak:
 	OXSHMEM_TEST_SOAK=1 $(CARGO) test --release --test from_c soak:: -- --test-threads 1 --nocapture
+	OXSHMEM_TEST_SOAK=1 $(CARGO) test --release -p oxshmem --test gpu killed_at_any_moment
 
 # These run on 2 PEs unless NP is given.
 COMPARE = NP=$(if $(filter file,$(origin NP)),2,$(NP)) benches/$1/compare $(TREE) $(TESTS)

@@ -14,8 +14,8 @@ fn run(driver: &str, visible: &str, arguments: &[&str]) -> (bool, String) {
 
 #[test]
 fn info_shows_the_gpus_and_each_pes_routes() {
-    if !oxshmem_simulated_gpu::has_compiler() {
-        return oxshmem::testing::skip("oxshmem info on a GPU", "g++");
+    if !oxshmem_simulated_gpu::can_run() {
+        return;
     }
     let (success, text) = run("hip", "2,7", &["run", "--timeout", "90", "-np", "3", OXSHMEM, "info"]);
     for expected in [
@@ -41,8 +41,8 @@ fn without_a_gpu_info_says_so_and_bench_copy_fails() {
 
 #[test]
 fn bench_copy_times_every_method_on_every_gpu() {
-    if !oxshmem_simulated_gpu::has_compiler() {
-        return oxshmem::testing::skip("oxshmem bench copy", "g++");
+    if !oxshmem_simulated_gpu::can_run() {
+        return;
     }
     let (success, text) = run("cuda", "0,1", &["bench", "copy", "--sizes", "1,2.5M", "--repeats", "1"]);
     assert!(success, "{text}");

@@ -56,9 +56,8 @@ impl Machine {
     }
 
     pub fn job(&self) -> Job {
-        if self.simulated.is_some() && !oxshmem_simulated_gpu::has_compiler() {
+        if self.simulated.is_some() && !oxshmem_simulated_gpu::can_run() {
             // Every test of this program would come here, so all are skipped at once.
-            oxshmem::testing::skip("the GPU interface", "g++");
             std::process::exit(0);
         }
         let job = Job::new(self.n_pes).nodes(self.nodes).timeout(Duration::from_secs(240));
@@ -75,6 +74,27 @@ impl Machine {
 /// Whether the tests were asked to use this machine's GPUs.
 pub fn is_real() -> bool {
     std::env::var_os("OXSHMEM_TEST_GPU").is_some()
+}
+
+pub fn is_a_pe() -> bool {
+    oxshmem_bootstrap::control::Ticket::from_env().unwrap().is_some()
+}
+
+/// Waits until a job can start and finds at least `least` bytes free on its GPU, and returns how many it found. After a
+/// job has ended with kernels running, the driver takes a moment to free its memory, and an MPS server refuses clients.
+pub fn await_recovery(least: usize) -> usize {
+    for _ in 0..60 {
+        let output = Machine::concurrent(1).job().output(|| {
+            Pe::run(|pe| println!("{}", pe.raw.gpu().unwrap().context().free_memory().unwrap()));
+        });
+        match output.stdout.trim().parse() {
+            Ok(free) if output.status == 0 && free >= least => return free,
+            // A PE comes here again on its way to a later launch, and need not wait.
+            _ if is_a_pe() => {}
+            _ => std::thread::sleep(Duration::from_millis(500)),
+        }
+    }
+    panic!("no job starts, or has {least} bytes of GPU memory free");
 }
 
 pub struct Pe<'a> {

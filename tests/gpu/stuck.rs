@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use oxshmem::gpu::Shape;
 use oxshmem::{Cmp, SignalOp, Sum};
+use oxshmem_sys::process_table::{Process, ProcessTable};
 
-use crate::machine::{Machine, Pe};
+use crate::machine::{Machine, Pe, await_recovery, is_a_pe, is_real};
 
 const SOURCE: &str = r#"
 #define OXSHMEM_DEVICE_CHECK
@@ -86,6 +89,7 @@ fn different_collectives_on_streams_end_the_job_and_both_are_named() {
         let words =
             ["a collective on a stream: PE", "PE 0 called a sum reduction of 1 ", &format!("PE 1 called {mistake}")];
         assert!(output.status == 1 && words.iter().all(|word| output.stderr.contains(word)), "{}", output.stderr);
+        await_recovery(0);
     }
 }
 
@@ -102,4 +106,50 @@ fn a_graph_on_one_pe_matches_plain_calls_on_another() {
         std::thread::sleep(Duration::from_millis(600));
         assert_eq!(array.to_vec(), [8]);
     });
+}
+
+/// Starts the library and the GPU, keeps both busy, and ends them.
+fn one_life() {
+    Pe::run(|pe| {
+        let (world, data, signal) = (pe.shmem.world(), pe.zeros::<u32>(100_000), pe.zeros::<u64>(1));
+        for round in 1..=3 {
+            pe.stream.put_signal(&data.slice(..40_000), &data.slice(60_000..), &signal, SignalOp::Add(1), pe.next);
+            pe.stream.wait_until(&signal, Cmp::Ge, round);
+            pe.stream.reduce(world, Sum, &data.slice(..1000), &data.slice(..1000));
+            pe.gpu.atomic_fetch(&signal, pe.next);
+        }
+    });
+}
+
+/// A simulated GPU's memory is files that only the job's processes hold. On a real one, the free memory shows more.
+#[test]
+fn a_pe_that_is_killed_at_any_moment_leaves_no_process_or_gpu_memory() {
+    const MARK: &str = "OXSHMEM_TEST_JOB";
+    let jobs = if std::env::var_os("OXSHMEM_TEST_SOAK").is_some() { 200 } else { 8 };
+    let (mark, machines) = (std::process::id().to_string(), on_one_node_and_two());
+    // This also compiles the kernels, which a killed PE would leave a compiler doing.
+    machines.iter().for_each(|machine| machine.job().run(one_life));
+    let free = await_recovery(0);
+    for number in 0..jobs {
+        let victim = number / 2 % 2;
+        let output = machines[number % 2].job().env(MARK, &mark).output(|| {
+            let shmem = oxshmem::init().unwrap();
+            if shmem.my_pe() == victim {
+                // Multiples of the golden ratio spread evenly over the first life or two.
+                let lives = Duration::from_millis(if is_real() { 3000 } else { 100 });
+                let moment = lives.mul_f64((number as f64 * 0.618_034).fract());
+                std::thread::spawn(move || (std::thread::sleep(moment), kill(Pid::this(), Signal::SIGKILL)));
+            }
+            shmem.finalize();
+            loop {
+                one_life();
+            }
+        });
+        let verdict = format!("PE {victim} was killed by SIGKILL");
+        assert!(output.status == 137 && output.stderr.contains(&verdict), "job {number}: {}", output.stderr);
+        let is_marked = |process: &Process| process.environment().get(MARK) == Some(&mark);
+        assert!(is_a_pe() || !ProcessTable::read().unwrap().all().any(is_marked), "job {number} has left a process");
+        // Less than a step of one heap.
+        await_recovery(free - (16 << 20));
+    }
 }

@@ -1,12 +1,12 @@
 //! The GPU routines, on the simulated driver.
 
-use oxshmem_simulated_gpu::environment;
+use oxshmem_simulated_gpu::{can_run, environment};
 
-use crate::harness::{Built, ending, installed, succeed};
+use crate::harness::{Built, ending, succeed};
 
 #[test]
 fn gpu_routines_give_the_right_results_and_name_mistakes() {
-    if installed(&["c++"], "the GPU routines", "g++").is_none() {
+    if !can_run() {
         return;
     }
     let program = Built::c(&["gpu.c"]);

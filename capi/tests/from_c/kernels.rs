@@ -3,13 +3,13 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use oxshmem_simulated_gpu::environment;
+use oxshmem_simulated_gpu::{can_run, environment};
 
-use crate::harness::{Built, ending, installed, repository, succeed, tool};
+use crate::harness::{Built, ending, repository, succeed, tool};
 
 /// Built without checks, so that mistakes reach the rings.
 static PROGRAM: LazyLock<Option<Built>> = LazyLock::new(|| {
-    installed(&["c++"], "kernels across nodes", "g++")?;
+    can_run().then_some(())?;
     let source = repository().join("device/tests/on_library.cpp");
     Some(Built::by(tool("oshc++").args(["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source)))
 });

@@ -57,8 +57,8 @@ fn under_a_launcher_it_tests_that_job() {
 
 #[test]
 fn it_tests_a_gpu_and_advises_mps_only_where_that_is_off() {
-    if !oxshmem_simulated_gpu::has_compiler() {
-        return oxshmem::testing::skip("the doctor on a GPU", "g++");
+    if !oxshmem_simulated_gpu::can_run() {
+        return;
     }
     for (driver, advises) in [("cuda", true), ("cuda-mps", false)] {
         let ended = doctor("").envs(oxshmem_simulated_gpu::environment(driver)).env("CUDA_VISIBLE_DEVICES", "0").run();

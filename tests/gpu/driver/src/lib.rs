@@ -76,9 +76,14 @@ impl<T> Object<T> {
     }
 }
 
-/// Whether the C++ compiler is installed, with which this library builds kernels.
-pub fn has_compiler() -> bool {
-    std::process::Command::new("c++").arg("--version").output().is_ok()
+/// Whether the C++ compiler is installed, with which this library builds kernels. If not, the test says that it was
+/// skipped.
+pub fn can_run() -> bool {
+    let found = std::process::Command::new("c++").arg("--version").output().is_ok();
+    if !found {
+        oxshmem_sys::skip("a C++ compiler (Debian: g++), for the simulated GPU");
+    }
+    found
 }
 
 /// The variables that make a test's child processes load this library as the driver `imitated`, and cache its kernels
