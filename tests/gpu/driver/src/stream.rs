@@ -34,12 +34,14 @@ impl Queue {
         let unfinished = Arc::new(AtomicUsize::new(0));
         ALL.lock().unwrap().push(Arc::downgrade(&unfinished));
         let count = unfinished.clone();
-        let thread = std::thread::spawn(move || {
+        let run = move || {
             for work in receiver {
                 work();
                 count.fetch_sub(1, SeqCst);
             }
-        });
+        };
+        // It and its kernels' lanes stand for the GPU, and must not pass for the program's threads.
+        let thread = std::thread::Builder::new().name("cuda0000000000a".into()).spawn(run).unwrap();
         Self { worker: Some((sender, thread)), unfinished, captured: Mutex::new(None) }
     }
 
