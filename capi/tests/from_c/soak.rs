@@ -92,6 +92,12 @@ fn crowded_pes_with_random_delays_get_right_values() {
     let n_pes = length(7, 4 * thread::available_parallelism().unwrap().get()).clamp(7, 16);
     for (seed, route) in quick_routes(n_pes).chain((0..length(0, 6)).flat_map(|_| routes(n_pes))).enumerate() {
         // The longest delay makes the others' waits long enough to be reported and judged.
-        succeeds_in_silence(program.job(n_pes, &route).args([seed, length(10, 100), 450_000].map(|it| it.to_string())));
+        // On a loaded machine each step waits for a time slice, so a hang is told by one wait's length, not the job's.
+        let limits = [format!("--timeout={}", length(120, 1800)), "-x".into(), "OXSHMEM_TIMEOUT=100".into()];
+        succeeds_in_silence(
+            program
+                .job(n_pes, &[&route[..], &limits].concat())
+                .args([seed, length(10, 100), 450_000].map(|it| it.to_string())),
+        );
     }
 }
