@@ -9,6 +9,8 @@ mod node;
 mod reducer;
 mod split;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use across::fuzz;
 pub use reducer::{And, Fold, Max, Min, Or, Prod, Reducer, Reduction, Sum, Xor};
 
 use std::sync::Once;

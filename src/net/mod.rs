@@ -16,6 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use courier::{Countdown, Courier, Letter, MAX_LETTER, MAX_PARCEL, Token};
+#[cfg(any(test, fuzzing))]
+pub use ofi::envelope;
 pub use start::RDMA;
 #[cfg(any(test, fuzzing))]
 pub use tcp::fuzz;

@@ -4,6 +4,9 @@
 //! different collectives find out from the first letter between them. One that has waited for long sends a letter for no
 //! other purpose.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -103,28 +106,43 @@ impl Channel {
     /// Uses the letters that `open` waits for, and checks the others.
     fn read(&self, open: &mut Vec<Open>, parcels: &Countdown, at_first: bool) -> Result<()> {
         let (letters, seen) = &mut *self.letters.borrow_mut();
-        let mut index = if at_first { 0 } else { letters.len() };
+        let first = if at_first { 0 } else { letters.len() };
         self.courier.mailbox().take(&self.seat.team.to_ne_bytes(), seen, letters);
+        Self::sort(self.seat.routes.me, (self.number, &self.calls), (letters, first), open, |pe, ticket, parcel| {
+            self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
+            // SAFETY: `exchange` keeps the buffer and the countdown until that is over.
+            unsafe { self.courier.send_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
+        })
+    }
+
+    /// Does that for the letters from `index` on, in the call of this `number`.
+    #[inline(always)]
+    fn sort(
+        me: usize,
+        (number, calls): (u64, &VecDeque<[u64; 2]>),
+        (letters, mut index): (&mut Vec<Letter>, usize),
+        open: &mut Vec<Open>,
+        mut send_parcel: impl FnMut(usize, u64, Buf),
+    ) -> Result<()> {
         while let Some(Letter { from, bytes }) = letters.get_mut(index) {
             let garbled = |pe| Error::Mismatch(format!("PE {pe} sent a collective's data with the wrong length."));
             let (heading, body) = bytes.split_at_mut_checked(size_of::<Heading>()).ok_or_else(|| garbled(*from))?;
             let heading: Heading = bytemuck::pod_read_unaligned(heading);
-            let Some(age) = self.number.checked_sub(heading.number) else {
+            let Some(age) = number.checked_sub(heading.number) else {
                 index += 1;
                 continue;
             };
-            if let Some(&mine) = self.calls.get(age as usize).filter(|&&mine| mine != heading.call) {
-                return Err(Call::mismatch(self.seat.routes.me, mine, *from, heading.call));
+            if let Some(&mine) = calls.get(age as usize).filter(|&&mine| mine != heading.call) {
+                return Err(Call::mismatch(me, mine, *from, heading.call));
             }
             let awaits = |part: &Open| (part.pe, part.subject, part.tag) == (*from, heading.subject, heading.tag);
             match open.iter().position(awaits).filter(|_| age == 0).map(|found| open.swap_remove(found)) {
                 Some(Open { subject: DATA.., buf, .. }) if buf.len() == body.len() => buf.copy_from(Buf::of(body)),
                 Some(Open { subject: READY, buf, pe, .. }) if body.len() == size_of::<u64>() => {
-                    for (ticket, parcel) in (bytemuck::pod_read_unaligned(body)..).zip(cut(buf, MAX_PARCEL)) {
-                        self.courier.mailbox().count(pe, |traffic| traffic.sent += 1);
-                        // SAFETY: `exchange` keeps the buffer and the countdown until that is over.
-                        unsafe { self.courier.send_parcel(pe, ticket, parcel.ptr(), parcel.len(), parcels.token()) };
-                    }
+                    let first: u64 = bytemuck::pod_read_unaligned(body);
+                    (0..)
+                        .zip(cut(buf, MAX_PARCEL))
+                        .for_each(|(nth, parcel)| send_parcel(pe, first.wrapping_add(nth), parcel));
                 }
                 Some(_) => return Err(garbled(*from)),
                 None if age == 0 && heading.subject != WAITING => {

@@ -22,6 +22,8 @@ use std::cell::RefCell;
 use std::task::{Context, Poll, Waker};
 
 use buf::{Buf, Elements};
+#[cfg(any(test, fuzzing))]
+pub(crate) use channel::fuzz;
 use channel::{Channel, RUN_AHEAD};
 use combine::Operation;
 use group::Tuning;

@@ -40,6 +40,19 @@ pub(super) fn open<'a>(stamp: &[u8; STAMP], n_pes: usize, message: &'a [u8]) -> 
     (difference == 0 && from < n_pes).then_some((from, contents, body))
 }
 
+/// Any bytes open only behind the stamp, as what a PE of the job could have sealed.
+#[cfg(any(test, fuzzing))]
+pub fn envelope(bytes: &[u8]) {
+    let stamp = [9; STAMP];
+    for message in [bytes, &[&stamp, bytes].concat()] {
+        let Some((from, contents, body)) = open(&stamp, 4, message) else { continue };
+        assert!(from < 4 && body == &message[ENVELOPE..]);
+        // A letter's label has no number, so its other bits are not looked at.
+        let meaningful = if contents == Contents::Letter { STAMP + 4 } else { ENVELOPE };
+        assert_eq!(seal(&stamp, from, contents)[..meaningful], message[..meaningful]);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,6 +28,8 @@ use super::progress::{self, Engine, Pacer, WATCH_EVERY};
 use crate::error::{Error, Result};
 use crate::segment::{Place, SegmentId};
 use bundles::Bundles;
+#[cfg(any(test, fuzzing))]
+pub use envelope::envelope;
 use envelope::{Contents, ENVELOPE, STAMP};
 use slots::{Purpose, Slot, Slots};
 

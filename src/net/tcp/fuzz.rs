@@ -1,4 +1,4 @@
-//! Gives the receiver any bytes as a peer's frames, with inaccessible pages on both sides of its segments.
+//! Gives the receiver any bytes as a greeting, or as a peer's frames, with inaccessible pages around its segments.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ptr;
@@ -55,4 +55,13 @@ pub fn tcp(bytes: &[u8]) {
     // libfabric carries the same frames.
     _ = tcp.setup.serve_bundle(bytes);
     tcp.mailbox.take(&[], &mut 0, &mut Vec::new());
+}
+
+/// After a first byte that says in what pieces they arrive, the bytes as either side of a greeting.
+pub fn greeting(bytes: &[u8]) {
+    if let Some((&step, bytes)) = bytes.split_first() {
+        [true, false]
+            .into_iter()
+            .for_each(|is_caller| RECEIVER.0.hear_stranger(bytes, usize::from(step) + 1, is_caller));
+    }
 }

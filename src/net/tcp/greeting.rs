@@ -253,3 +253,28 @@ impl Greeting {
         }
     }
 }
+
+#[cfg(any(test, fuzzing))]
+impl Tcp {
+    /// Has a stranger send `bytes`, `step` at a time, as a caller or else to this PE's call. It must not be let in, and
+    /// no more than a greeting may be read.
+    pub(super) fn hear_stranger(&self, bytes: &[u8], step: usize, is_caller: bool) {
+        let (socket, stranger) =
+            Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM.nonblocking(), None).unwrap();
+        let (call, awaits, transcript) = if is_caller {
+            (None, Stage::Hello, Vec::new())
+        } else {
+            (Some((1, 0)), Stage::CalleesProof, vec![0; HELLO])
+        };
+        let mut greeting = Greeting { socket, call, awaits, transcript, began: Instant::now() };
+        let mut advance = || {
+            let outcome = self.advance(&Greetings::default(), &mut greeting, 0);
+            assert!(greeting.awaits != Stage::Verdict && greeting.transcript.len() <= HELLO + NONCE + PROOF);
+            outcome.map(|outcome| assert!(matches!(outcome, Outcome::Unfinished))).is_ok()
+        };
+        if bytes.chunks(step).all(|piece| stranger.send(piece).is_ok() && advance()) {
+            stranger.shutdown(std::net::Shutdown::Write).unwrap();
+            assert!(!(advance() && advance()), "it has hung up");
+        }
+    }
+}

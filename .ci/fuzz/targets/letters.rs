@@ -1,0 +1,3 @@
+#![no_main]
+
+oxshmem_fuzz::target!(oxshmem::fuzz::letters);
