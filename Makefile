@@ -21,7 +21,7 @@ SOURCES := Makefile Cargo.toml Cargo.lock \
 export INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 export CARGO_TARGET_DIR
 
-.PHONY: all run test test-gpu test-verbs soak compare compare-net compare-apps install uninstall dist distcheck clean
+.PHONY: all run test test-gpu test-verbs test-aarch64 soak compare compare-net compare-apps install uninstall dist distcheck clean
 
 all: $(TREE).done
 
@@ -51,6 +51,13 @@ test-verbs:
 	OXSHMEM_TEST_ROUTES=verbs,ipc+verbs $(ON_SOFT_ROCE) \
 	    --test rma --test atomics --test collectives -- --test-threads 1 --skip past_4_gib $(TESTS)
 	$(ON_SOFT_ROCE) --lib -- --test-threads 1 --ignored nic::connect
+
+# The host library, without the tests that need a GPU's driver, MPI or the programs of the build machine.
+test-aarch64:
+	tests/aarch64.sh -p oxshmem -p oxshmem-bootstrap -p oxshmem-job -p oxshmem-sys --lib \
+	    $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) -- $(TESTS)
+	tests/aarch64.sh --test from_c -- \
+	    $(or $(TESTS),$(addsuffix ::,examples lifecycle mistakes operations profiler routines statics trace))
 
 soak:
 	OXSHMEM_TEST_SOAK=1 $(CARGO) test --release --test from_c soak:: -- --test-threads 1 --nocapture

@@ -55,10 +55,11 @@ impl Program {
     }
 
     /// Equal in processes that run the same executable, on any machine: a hash of its layout and its notes, which hold
-    /// the build id.
+    /// the build id. Offsets of statics count from the first writable page, which may move with the size of a page.
     pub fn identity(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.of_type(PT_LOAD).for_each(|header| (header.p_vaddr, header.p_memsz).hash(&mut hasher));
+        self.data_pages().first().map(|pages| self.link_address(pages.range.start)).hash(&mut hasher);
         for notes in
             self.of_type(PT_NOTE).map(|header| self.range(header)).filter(|at| self.contains(at.start, at.len()))
         {

@@ -70,7 +70,10 @@ pub fn tool(name: &str) -> Command {
 
 /// The first of `names` that is installed. If none is, the test of `what` is skipped.
 pub fn installed<'a>(names: &[&'a str], what: &str, package: &str) -> Option<&'a str> {
-    let found = names.iter().copied().find(|name| Command::new(name).arg("--version").output().is_ok());
+    // Under qemu-user, a program that is missing seems to start, and ends with status 127.
+    let starts =
+        |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|it| it.status.code() != Some(127));
+    let found = names.iter().copied().find(starts);
     if found.is_none() {
         oxshmem::testing::skip(what, package);
     }
