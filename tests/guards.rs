@@ -29,7 +29,7 @@ const LIMITS: [(&str, Probe, usize); 7] = [
 #[test]
 #[cfg_attr(debug_assertions, ignore = "needs optimization; `make test` runs it next")]
 fn inlined_operations_take_few_instructions() {
-    // Check mode closes the fast path, and so shows that each limit tells it from the slow one.
+    // Check mode does more for each call, and so shows that each limit can be passed.
     for check in ["0", "1"] {
         Job::new(2).env("OXSHMEM_CHECK", check).run(|| {
             let shmem = oxshmem::init().unwrap();

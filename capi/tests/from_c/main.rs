@@ -1,5 +1,6 @@
 //! Tests the C library as its users meet it: the programs in `tests/c` are built with `oshcc` and run with `oshrun`.
 
+mod docs;
 mod examples;
 mod gpu;
 #[cfg(target_arch = "x86_64")]
