@@ -40,19 +40,20 @@ impl Process {
 pub struct ProcessTable(HashMap<i32, Process>);
 
 impl ProcessTable {
-    /// It is an error if a process that is there cannot be looked at.
+    /// It is an error if there may be processes that cannot be looked at.
     pub fn read() -> io::Result<Self> {
         let mut table = HashMap::new();
         for entry in fs::read_dir("/proc")? {
             let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else { continue };
             match fs::read(format!("/proc/{pid}/stat")) {
                 Ok(stat) => table.extend(Process::from_stat(&String::from_utf8_lossy(&stat)).map(|it| (pid, it))),
-                // It has just ended, or is another user's and hidden.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EPERM)) => {}
+                // It has just ended.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self(table))
+        // With `hidepid`, which hides the first process, a user's own are hidden too while they run a set-uid program.
+        if table.contains_key(&1) { Ok(Self(table)) } else { Err(io::Error::other("/proc hides some processes")) }
     }
 
     /// In no order.
