@@ -109,3 +109,23 @@ fn bad_addresses_are_described() {
         assert!(ctx.is_accessible(heap, 1) && !ctx.is_accessible(heap, 2) && !ctx.is_accessible(private.as_ptr(), 1));
     });
 }
+
+#[test]
+fn different_versions_in_one_job() {
+    for job in common::routes(3).into_iter().take(3) {
+        let output = job.output(|| {
+            if std::env::var("OXSHMEM_LAUNCH_PE").unwrap() != "2" {
+                return drop(Runtime::init().unwrap_or_else(|error| raw::fatal("shmem_init", &error)));
+            }
+            // Every version begins so, whatever it would send next.
+            let mut bootstrap = raw::Bootstrap::from_env().unwrap();
+            bootstrap.enter().unwrap();
+            bootstrap.allgather(&"0.0.9".to_owned()).unwrap();
+            loop {
+                std::thread::park();
+            }
+        });
+        let cause = format!("PE 2 runs oxshmem 0.0.9, but PE 0 runs {}", oxshmem::VERSION);
+        assert!(output.status == 1 && output.stderr.matches(&cause).count() == 1, "{output:?}");
+    }
+}
