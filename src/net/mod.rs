@@ -6,6 +6,7 @@ mod fault;
 mod frame;
 mod ofi;
 mod progress;
+pub(crate) mod spare;
 mod start;
 mod target;
 mod tcp;

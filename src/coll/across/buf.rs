@@ -4,10 +4,11 @@
 //! these bytes.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+
 use std::ops::Range;
 
 use crate::mem::Strides;
+use crate::net::spare;
 
 /// Bytes that stay valid for `'a`.
 #[derive(Clone, Copy)]
@@ -114,16 +115,25 @@ impl<'a> Elements<'a> {
 
 /// Uninitialized working memory, aligned for every type that can be reduced.
 pub(crate) struct Scratch {
-    words: Box<[MaybeUninit<u128>]>,
+    room: Vec<u8>,
     len: usize,
 }
 
 impl Scratch {
+    const ALIGN: usize = 16;
+
     pub fn new(len: usize) -> Self {
-        Self { words: Box::new_uninit_slice(len.div_ceil(size_of::<u128>())), len }
+        Self { room: spare::take(if len == 0 { 0 } else { len + Self::ALIGN }), len }
     }
 
     pub fn buf(&mut self) -> Buf<'_> {
-        Buf { ptr: self.words.as_mut_ptr().cast(), len: self.len, memory: PhantomData }
+        let ptr = self.room.as_mut_ptr().map_addr(|address| address.next_multiple_of(Self::ALIGN));
+        Buf { ptr, len: self.len, memory: PhantomData }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        spare::give_back(std::mem::take(&mut self.room));
     }
 }

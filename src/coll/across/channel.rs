@@ -18,7 +18,7 @@ use oxshmem_bootstrap::stuck::Wait;
 use super::buf::Buf;
 use super::group::{Messages, Part};
 use crate::error::{Error, Result, fatal};
-use crate::net::{Countdown, Courier, Letter, MAX_PARCEL};
+use crate::net::{Countdown, Courier, Letter, MAX_PARCEL, spare};
 use crate::team::{Call, Seat};
 
 /// A collective that lets some members run ahead is followed by a barrier if its number is a multiple of this. That
@@ -151,7 +151,7 @@ impl Channel {
                 }
                 None => {}
             }
-            letters.swap_remove(index);
+            spare::give_back(letters.swap_remove(index).bytes);
         }
         Ok(())
     }

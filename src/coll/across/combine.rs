@@ -3,6 +3,8 @@
 //! Which values meet, and in what order, depends on the group, its tuning and the data's length alone. No element is worked
 //! out in two ways, so every member gets the same bits, on every run.
 
+use std::ops::Range;
+
 use super::buf::{Buf, Scratch};
 use super::group::{Group, Messages};
 use super::spread::{Starts, even, filled};
@@ -23,13 +25,18 @@ pub(crate) struct Operation<'a> {
 impl<M: Messages> Group<'_, M> {
     /// `dest` may be `source`.
     pub async fn allreduce(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
-        // In a large group a segment is longer, so that each member's block is still worth a message.
-        let count = dest.len().div_ceil(self.tuning.segment.max(4 * self.size * self.tuning.message)).max(1);
-        let starts = even(dest.len(), op.element, count);
-        for bytes in (0..count).map(|segment| starts(segment)..starts(segment + 1)) {
+        for bytes in self.segments(dest.len(), op.element) {
             self.allreduce_segment(dest.slice(bytes.clone()), source.slice(bytes), op).await?;
         }
         Ok(())
+    }
+
+    /// Cuts `len` bytes into at least one segment of whole elements. In a large group they are longer, so that each
+    /// member's block is still worth a message.
+    pub fn segments(&self, len: usize, element: usize) -> impl Iterator<Item = Range<usize>> + use<M> {
+        let count = len.div_ceil(self.tuning.segment.max(4 * self.size * self.tuning.message)).max(1);
+        let starts = even(len, element, count);
+        (0..count).map(move |segment| starts(segment)..starts(segment + 1))
     }
 
     async fn allreduce_segment(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>) -> Result<()> {
@@ -145,7 +152,7 @@ impl<M: Messages> Group<'_, M> {
             return self.scan_in_a_pipeline(before, total, piece, op).await;
         }
         let tag = self.tags();
-        let mut scratch = Scratch::new(total.len());
+        let mut scratch = Scratch::new(if self.me > 1 { total.len() } else { 0 });
         for distance in self.doubling() {
             let theirs = if distance == 1 { before } else { scratch.buf() };
             let to = (self.me + distance < self.size).then_some((self.me + distance, total));

@@ -29,7 +29,7 @@ pub(crate) trait Messages {
 pub(crate) struct Tuning {
     /// How many bytes take as long to send as a message with none.
     pub message: usize,
-    /// Longer data is reduced in segments, so that the working memory stays small.
+    /// Longer data is reduced or scanned in segments, so that the working memory stays small.
     pub segment: usize,
     /// PEs share cores, so the number of messages costs more than the number of rounds.
     pub crowded: bool,

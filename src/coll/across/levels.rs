@@ -88,15 +88,21 @@ impl<'a, M: Messages, N: Node> Levels<'a, M, N> {
     /// An exclusive scan gives rank 0 zeros.
     pub async fn scan(&self, dest: Buf<'_>, source: Buf<'_>, op: Operation<'_>, inclusive: bool) -> Result<()> {
         let len = dest.len();
-        let mut scratch = [(); 2].map(|()| Scratch::new(len));
-        let [before, total] = scratch.each_mut().map(Scratch::buf);
         // A node's total is of no use to ranks that lie between its own, and large data is best summed by everyone.
         if self.layout.interleaved || len > self.everyone.tuning.message {
-            let (before, total) = if inclusive { (before, dest) } else { (dest, total) };
-            total.copy_from(source);
-            before.zero();
-            return self.everyone.scan(before, total, op).await;
+            for bytes in self.everyone.segments(len, op.element) {
+                let (dest, mut scratch) = (dest.slice(bytes.clone()), Scratch::new(bytes.len()));
+                let (before, total) = if inclusive { (scratch.buf(), dest) } else { (dest, scratch.buf()) };
+                total.copy_from(source.slice(bytes));
+                if self.everyone.me == 0 && !inclusive {
+                    before.zero();
+                }
+                self.everyone.scan(before, total, op).await?;
+            }
+            return Ok(());
         }
+        let mut scratch = [(); 2].map(|()| Scratch::new(len));
+        let [before, total] = scratch.each_mut().map(Scratch::buf);
         self.publish(dest, source, 0).await?;
         if let Some(leaders) = &self.leaders {
             total.copy_from(source);

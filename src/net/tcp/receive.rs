@@ -14,6 +14,7 @@ use crate::mem;
 use crate::net::courier::{Token, lock, lock_if};
 use crate::net::fault::Fault;
 use crate::net::frame::{Awaited, Frame, LONGEST_HEAD, MAX_WHOLE};
+use crate::net::spare;
 use crate::net::target::Rest;
 
 const BUFFER: usize = 2 * MAX_WHOLE + LONGEST_HEAD;
@@ -195,7 +196,7 @@ impl Tcp {
                 None => Err("a reply that was not asked for".into()),
             },
             Frame::Letter { len } => {
-                let mut letter = Vec::with_capacity(len);
+                let mut letter = spare::take(len);
                 sink(letter.as_mut_ptr() as usize, len, Then::Deliver(letter, len))
             }
             Frame::Parcel { ticket, len } => match lock(&self.landings).remove(&(link.pe, ticket)) {
