@@ -4,11 +4,11 @@
 
 use std::cell::Cell;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-/// Whether this machine has more PEs than processors for them. Relaxed throughout: it is a hint.
-static CROWDED: AtomicBool = AtomicBool::new(false);
+/// How many PEs of this machine share a processor. Relaxed throughout: it is a hint.
+static CROWD: AtomicU32 = AtomicU32::new(1);
 
 /// A few microseconds: many times a cache line's trip between cores, and about the cost of a switch of threads.
 const SPINS: u32 = 256;
@@ -17,19 +17,20 @@ const YIELD_FOR: Duration = Duration::from_millis(5);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// A yield to a thread that computes gives it a whole time slice, while a sleeper gets its processor back at once. So a
-/// thread whose yields take this long on average sleeps in their place.
-const COSTLY_YIELD: Duration = Duration::from_micros(250);
+/// thread whose yields take this long on average, for each PE of its processor, sleeps in their place. Less is only the
+/// others' turns at sending their messages.
+const COSTLY_YIELD: Duration = Duration::from_micros(125);
 
 thread_local!(static YIELD_COST: Cell<Duration> = const { Cell::new(Duration::ZERO) });
 
-pub(crate) fn set_crowded(crowded: bool) {
-    CROWDED.store(crowded, Ordering::Relaxed);
+pub(crate) fn set_crowd(pes_per_processor: usize) {
+    CROWD.store(pes_per_processor as u32, Ordering::Relaxed);
 }
 
 /// Whether the PE that is being waited for may need this thread's processor.
 #[inline]
 pub(crate) fn crowded() -> bool {
-    CROWDED.load(Ordering::Relaxed)
+    CROWD.load(Ordering::Relaxed) > 1
 }
 
 /// The state of one wait.
@@ -56,16 +57,16 @@ impl Backoff {
     fn give_way(&mut self) -> Option<Duration> {
         let now = Instant::now();
         let waited = now - *self.yielding_since.get_or_insert(now);
-        let yield_cost = YIELD_COST.get();
+        let (yield_cost, costly) = (YIELD_COST.get(), COSTLY_YIELD * CROWD.load(Ordering::Relaxed).max(2));
         if waited >= YIELD_FOR {
             Some((waited / 256).min(LONGEST_SLEEP))
-        } else if yield_cost > COSTLY_YIELD {
+        } else if yield_cost > costly {
             // Forgetting a little each time makes it try yielding again, some hundreds of sleeps later.
             YIELD_COST.set(yield_cost - yield_cost / 512);
             Some(SHORTEST_SLEEP)
         } else {
             std::thread::yield_now();
-            YIELD_COST.set((yield_cost * 7 + now.elapsed().min(LONGEST_SLEEP)) / 8);
+            YIELD_COST.set((yield_cost * 7 + now.elapsed().min(4 * costly)) / 8);
             None
         }
     }

@@ -18,6 +18,9 @@ use crate::wait::Backoff;
 
 /// The progress thread's timer while others poll. It grows from the first to the second as long as they keep at it.
 const STAND_BACK: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(1)];
+/// The same when PEs share processors. A thread that waits then polls only when its turn comes, and one that took over
+/// meanwhile would be woken by every message.
+const STAND_BACK_IN_A_CROWD: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(2)];
 /// How long a batch waits for company once no thread is polling.
 const BATCH_DELAY: Duration = Duration::from_micros(200);
 /// How many quiet `BATCH_DELAY`s pass before the timer stops, and the next batch must wake the thread.
@@ -140,7 +143,8 @@ pub(super) fn start(engine: &Arc<impl Engine>) -> io::Result<()> {
 
 fn serve(engine: &impl Engine) {
     let pacer = engine.pacer();
-    let mut stand_back = STAND_BACK[0];
+    let [shortest, longest] = if crate::wait::crowded() { STAND_BACK_IN_A_CROWD } else { STAND_BACK };
+    let mut stand_back = shortest;
     let (mut stood_back, mut vigilance, mut linger) = (false, 0u32, 0u32);
     let mut watched = Instant::now();
     while !pacer.stopping.load(Ordering::Relaxed) {
@@ -155,7 +159,7 @@ fn serve(engine: &impl Engine) {
         if pacer.polled.swap(false, Ordering::Relaxed) {
             if vigilance == 0 {
                 std::thread::sleep(stand_back);
-                stand_back = (stand_back * 5 / 4).min(STAND_BACK[1]);
+                stand_back = (stand_back * 5 / 4).min(longest);
                 stood_back = true;
                 continue;
             }
@@ -165,7 +169,7 @@ fn serve(engine: &impl Engine) {
         let served = engine.poll(true);
         if std::mem::take(&mut stood_back) && served {
             // The program calls the library now and then, but waits outside it.
-            (stand_back, vigilance) = (STAND_BACK[0], VIGILANCE);
+            (stand_back, vigilance) = (shortest, VIGILANCE);
         }
         if served {
             continue;

@@ -58,7 +58,7 @@ impl Runtime {
         trace::start(me, n_pes, settings.trace)?;
         let _span = trace::span(|| Event::new("shmem_init", trace::Kind::Init).among(n_pes));
         let crowded = pes_on_machine > cpus_on_machine;
-        crate::wait::set_crowded(crowded);
+        crate::wait::set_crowd(pes_on_machine.div_ceil(cpus_on_machine));
 
         let segments = Arc::new(Segments::new(reservation)?);
         Boards::prepare(&segments)?;
