@@ -40,6 +40,17 @@ LOOP(put, fi_write(ep, source, size, NULL, peer, 0, 0, NULL))
 LOOP(get, fi_read(ep, source, size, NULL, peer, 0, 0, NULL))
 LOOP(add, fi_fetch_atomic(ep, source, 1, NULL, source + 1, NULL, peer, 0, 0, FI_UINT64, FI_SUM, NULL))
 
+static void exchange(long reps, size_t size) {
+    ssize_t result;
+    while (reps--) {
+        CHECK(fi_recv(ep, dest, size, NULL, FI_ADDR_UNSPEC, NULL) == 0);
+        int count = 0;
+        while ((result = fi_send(ep, source, size, NULL, peer, NULL)) == -FI_EAGAIN) count += completed();
+        CHECK(result == 0);
+        while (count < 2) count += completed();
+    }
+}
+
 int main(void) {
     struct fi_info *hints, *info;
     struct fid_fabric *fabric;
@@ -75,6 +86,7 @@ int main(void) {
     measure("fetch-add", add, 8);
     measure("put 4 KiB + quiet", put, 4096);
     measure("put 1 MiB + quiet", put, MIB);
+    measure("barrier", exchange, 8);
     CHECK(me == 0 || dest[MIB / 8 - 1] == source[MIB / 8 - 1]);
     wait(NULL);
 }
