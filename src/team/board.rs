@@ -134,19 +134,20 @@ impl<W: Waiter> Board<W> {
         if step.wrapping_sub(self.known) >= ROUNDS as u32 {
             self.catch_up(step.wrapping_sub(ROUNDS as u32 / 2), call)?;
         }
-        let digest = (call[0] ^ call[1].rotate_left(21) ^ u64::from(self.history)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (self.step, self.call, self.history) = (step, call, (digest >> 32) as u32);
+        (self.step, self.call, self.history) = (step, call, Call::chain(self.history.into(), call) as u32);
 
         let slot = self.slot(step, self.me);
-        // SAFETY: the caller's; and the slot is this member's, and has no reader left.
-        unsafe { slot.fill(note, payload, len) };
+        // The payload is read once, so that all members get the same bytes even of a counter that is being updated.
+        // SAFETY: the caller's; `self` is not borrowed by a reader; and the slot is this member's, and has no reader left.
+        unsafe {
+            self.own.fill(note, payload, len);
+            slot.fill(note, self.own.payload(), len);
+        }
         slot.history.store(self.history, Relaxed);
         slot.call[0].store(call[0], Relaxed);
         slot.call[1].store(call[1], Relaxed);
         // Release: pairs with the Acquire in `Slot::reached`.
         slot.step.store(step, Release);
-        // SAFETY: the caller's; and `self` is not borrowed by a reader.
-        unsafe { self.own.fill(note, payload, len) };
         Ok(())
     }
 

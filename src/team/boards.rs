@@ -133,3 +133,31 @@ impl Boards {
         (self.routes.ipc.neighbour(pe).expect("a neighbour").boards + offset) as *mut T
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::team::{Call, Kind};
+
+    struct Never;
+
+    impl Waiter for Never {
+        fn wait_until(&self, _: impl Fn() -> ([u64; 2], Vec<usize>), _: impl FnMut() -> bool) -> Result<()> {
+            unreachable!("every post is made before it is read")
+        }
+    }
+
+    #[test]
+    fn all_members_read_the_same_post_of_a_source_that_changes_meanwhile() {
+        let (slots, call) = (Vec::from_iter((0..2 * ROUNDS).map(|_| Slot::default())), Call::new(Kind::Reduce, 8));
+        // SAFETY: `slots` outlives the boards, and a slot and a payload each begin with an aligned word.
+        unsafe {
+            let [mut first, mut second] = [0, 1].map(|me| Board::new(slots.as_ptr(), [0, 1].into(), me, Never));
+            // The source is the flag of the post itself, which changes at the very moment when others may go on.
+            first.post(call, 0, (&raw const slots[2]).cast(), 8).unwrap();
+            second.arrive(call).unwrap();
+            let [mine, theirs] = [&first, &second].map(|board| board.read(0).unwrap().payload().cast::<u64>().read());
+            assert_eq!(mine, theirs);
+        }
+    }
+}

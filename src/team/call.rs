@@ -107,6 +107,12 @@ impl Call {
         bytemuck::cast(self)
     }
 
+    /// Extends a digest of the calls so far with one more. Its low half is the better mixed.
+    #[inline(always)]
+    pub fn chain(history: u64, call: [u64; 2]) -> u64 {
+        (call[0] ^ call[1].rotate_left(21) ^ history).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
+    }
+
     /// The error for when `pe` made the call `theirs` where `me` made `mine`.
     #[cold]
     pub fn mismatch(me: usize, mine: [u64; 2], pe: usize, theirs: [u64; 2]) -> Error {

@@ -43,9 +43,7 @@ impl Tally {
     #[inline(always)]
     pub fn note(&self, call: Call) {
         let call = call.to_bits();
-        let history =
-            (call[0] ^ call[1].rotate_left(21) ^ self.history.load(Relaxed)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        self.history.store(history.rotate_left(32), Relaxed);
+        self.history.store(Call::chain(self.history.load(Relaxed), call), Relaxed);
         self.calls.store(self.calls.load(Relaxed) + 1, Relaxed);
         self.last.iter().zip(call).for_each(|(last, word)| last.store(word, Relaxed));
     }
