@@ -1,8 +1,10 @@
-/* The floor for libfabric: two processes that spin on a bare endpoint of tcp;ofi_rxm on loopback, with no lock and no
- * descriptor to wait on, unless WAIT_FD is set. Rows are named as in benches/host/bench.c. */
+/* The floor for libfabric: two processes that spin on a bare endpoint of tcp;ofi_rxm on loopback, with no lock. With
+ * PROGRESS set, they also have what a progress thread needs: a descriptor to wait on, and a thread that wakes now and then.
+ * Rows are named as in benches/host/bench.c. */
 
 #include "floor.h"
 
+#include <pthread.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
@@ -51,6 +53,11 @@ static void exchange(long reps, size_t size) {
     }
 }
 
+static void *doze(void *nothing) {
+    while (usleep(1000) == 0) {}
+    return nothing;
+}
+
 int main(void) {
     struct fi_info *hints, *info;
     struct fid_fabric *fabric;
@@ -61,6 +68,7 @@ int main(void) {
     finished = mmap(NULL, __LINE__ * sizeof *finished, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     split();
     memset(source, 1, MIB);
+    CHECK(!getenv("PROGRESS") || pthread_create(&(pthread_t){0}, NULL, doze, NULL) == 0);
 
     hints = fi_allocinfo();
     hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
@@ -71,7 +79,7 @@ int main(void) {
     CHECK(fi_getinfo(FI_VERSION(1, 9), "127.0.0.1", NULL, FI_SOURCE, hints, &info) == 0);
     CHECK(fi_fabric(info->fabric_attr, &fabric, NULL) == 0 && fi_domain(fabric, info, &domain, NULL) == 0);
     CHECK(fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL) == 0);
-    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = getenv("WAIT_FD") ? FI_WAIT_FD : FI_WAIT_NONE};
+    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = getenv("PROGRESS") ? FI_WAIT_FD : FI_WAIT_NONE};
     CHECK(fi_cq_open(domain, &queue, &cq, NULL) == 0);
     CHECK(fi_endpoint(domain, info, &ep, NULL) == 0 && fi_ep_bind(ep, &av->fid, 0) == 0);
     CHECK(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV) == 0 && fi_enable(ep) == 0);
