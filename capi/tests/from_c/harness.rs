@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -104,18 +105,20 @@ pub struct Ending {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+    pub took: Duration,
 }
 
 pub fn ending(command: &mut Command) -> Ending {
+    let start = Instant::now();
     let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ending { status: output.status.code(), stdout, stderr }
+    Ending { status: output.status.code(), stdout, stderr, took: start.elapsed() }
 }
 
 /// Runs a command that must succeed, and returns what it printed.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
-    let Ending { status, stdout, stderr } = ending(command);
+    let Ending { status, stdout, stderr, .. } = ending(command);
     assert_eq!(status, Some(0), "{command:?}\n{stdout}{stderr}");
     stdout
 }

@@ -143,7 +143,11 @@ fn a_crash_is_named_under_hydra_which_knows_only_process_ids() {
 fn a_call_before_init_ends_the_job() {
     const TEXT: &str = "oxshmem: shmem_barrier_all: the library is not initialized";
     let cases = [("before_init", ()), ("one_fails_before_init", ())];
-    each(quick_routes(3), &cases, &[], |(), job, _| job.status == Some(1) && says(job, &[TEXT]));
+    each(quick_routes(3), &cases, &[], |(), job, is_oshrun| {
+        // Under another launcher the PEs wait only so long for each other, to agree on one message.
+        let may_repeat = !is_oshrun && job.took >= Duration::from_millis(1200);
+        job.status == Some(1) && (says(job, &[TEXT]) || may_repeat && job.stderr.contains(TEXT))
+    });
 }
 
 #[test]
