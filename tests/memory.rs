@@ -61,6 +61,22 @@ fn reused_memory_is_zeroed_and_a_large_block_goes_back_to_the_system() {
 }
 
 #[test]
+fn a_reused_block_is_zero_on_every_pe_at_once_whatever_its_alignment() {
+    on_every_route(&[2], |shmem| {
+        let (_first, other) = (shmem.alloc::<u8>(1).unwrap(), ring(shmem).1);
+        for align in [1, 4096, 64, 128].repeat(20) {
+            let used = shmem.alloc::<u8>(10_000).unwrap();
+            used.copy_from_slice(&[7; 10_000]);
+            used.free();
+            let (array, mut theirs) = (shmem.alloc_aligned::<u8>(300, align).unwrap(), [9; 300]);
+            shmem.get(&mut theirs, &array, other);
+            assert_eq!(theirs, [0; 300], "{align}");
+            array.free();
+        }
+    });
+}
+
+#[test]
 fn large_blocks_get_their_pages_at_once_within_the_limit() {
     for (limit, eager) in [("", [true, true]), ("On", [true, true]), ("12 MiB", [true, false]), ("off", [false, false])]
     {

@@ -35,6 +35,21 @@ impl Allocator {
 
     /// A block of at least `len` bytes, which is not zero, at a multiple of `align`.
     pub fn allocate(&mut self, len: usize, align: usize) -> Option<Range<usize>> {
+        let (block, hole) = self.find(len, align)?;
+        if hole.start == self.top {
+            self.top = block.end;
+        } else {
+            self.holes.remove(&(hole.len(), hole.start));
+            self.add_hole(block.end..hole.end);
+        }
+        self.add_hole(hole.start..block.start);
+        self.live.insert(block.start, block.len());
+        self.used += block.len();
+        Some(block)
+    }
+
+    /// The block that [`allocate`](Self::allocate) would give, and the hole that it is in.
+    pub fn find(&self, len: usize, align: usize) -> Option<(Range<usize>, Range<usize>)> {
         if len > self.capacity || align > self.capacity {
             return None;
         }
@@ -45,18 +60,7 @@ impl Allocator {
         };
         // The smallest hole that is long enough may be misaligned; one that is longer by the alignment always fits.
         let smallest = |least| self.holes.range((least, 0)..).next().and_then(|&(len, start)| fit(start..start + len));
-        let (block, hole) =
-            smallest(len).or_else(|| smallest(len + align - GRAIN)).or_else(|| fit(self.top..self.capacity))?;
-        if hole.start == self.top {
-            self.top = block.end;
-        } else {
-            self.holes.remove(&(hole.len(), hole.start));
-            self.add_hole(block.end..hole.end);
-        }
-        self.add_hole(hole.start..block.start);
-        self.live.insert(block.start, len);
-        self.used += len;
-        Some(block)
+        smallest(len).or_else(|| smallest(len + align - GRAIN)).or_else(|| fit(self.top..self.capacity))
     }
 
     /// The live block that starts at `start`.

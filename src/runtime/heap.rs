@@ -7,7 +7,7 @@ use std::sync::Once;
 use oxshmem_sys::mapping::HUGE_PAGE;
 
 use crate::error::{Error, Result};
-use crate::mem::Allocator;
+use crate::mem::{Allocator, CACHE_LINE};
 use crate::segment::SegmentId;
 use crate::team::{Call, Kind, Team};
 
@@ -60,6 +60,14 @@ pub struct HeapUsage {
     pub used: usize,
 }
 
+/// How far a PE is with zeroing a new block. The last that any PE names holds for all.
+#[derive(Clone, Copy)]
+enum Zeroing {
+    Unwanted,
+    Done,
+    Due,
+}
+
 pub(crate) struct Heap<B> {
     pub backing: B,
     allocator: Allocator,
@@ -78,7 +86,8 @@ impl<B: Backing> Heap<B> {
 
     pub fn allocate(&mut self, world: &Team, request: Request) -> Result<*mut u8> {
         let call = Call::new(Kind::Allocate, B::SEGMENT as usize);
-        let request = self.agree(world, call, request)?;
+        let zeroing = self.zero_early(world, request)?;
+        let request = self.agree(world, call, request, zeroing)?;
         let block = self.carve(world, request)?;
         if request.zeroed || request.size >= HUGE_PAGE {
             // Nobody may write to the block before its owner has zeroed it, and a write could cost it its huge pages.
@@ -97,7 +106,8 @@ impl<B: Backing> Heap<B> {
     pub fn reallocate(&mut self, world: &Team, address: *mut u8, request: Request) -> Result<*mut u8> {
         let old = self.block(address)?;
         let call = Call::new(Kind::Reallocate, old.start);
-        let request = self.agree(world, call, request)?;
+        let request =
+            self.agree(world, call, request, if request.zeroed { Zeroing::Due } else { Zeroing::Unwanted })?;
         if padded(world, request.size) <= old.len() {
             self.record(world, &old, request.size);
             return self.truncate(old, padded(world, request.size)).map(|()| address);
@@ -109,14 +119,28 @@ impl<B: Backing> Heap<B> {
         Ok(self.address(new.start))
     }
 
-    /// A barrier after which every PE has the same request.
-    fn agree(&mut self, world: &Team, call: Call, request: Request) -> Result<Request> {
-        let Request { size, align, zeroed, exact } = request;
+    /// Zeroes the small block that `request` will get if every PE asks for the same. The barrier in which they agree then
+    /// covers the zeroing too, and saves a second one.
+    fn zero_early(&mut self, world: &Team, request: Request) -> Result<Zeroing> {
+        if !request.zeroed {
+            return Ok(Zeroing::Unwanted);
+        }
+        match self.allocator.find(padded(world, request.size.max(1)), 1) {
+            Some((block, _)) if block.len() < HUGE_PAGE && block.end <= self.backing.len() => {
+                self.backing.prepare(block, true).map(|()| Zeroing::Done)
+            }
+            _ => Ok(Zeroing::Due),
+        }
+    }
+
+    /// A barrier after which every PE has the same request, which is `zeroed` if that is still to be done.
+    fn agree(&mut self, world: &Team, call: Call, request: Request, zeroing: Zeroing) -> Result<Request> {
+        let Request { size, align, exact, .. } = request;
         if !align.is_power_of_two() {
             return Err(Error::Invalid(format!("alignment {align} is not a power of two")));
         }
         // The largest complement is the complement of the smallest.
-        let [most, not_least, align, zeroed] = world.agree(call, [size, !size, align, zeroed.into()])?;
+        let [most, not_least, align, zeroing] = world.agree(call, [size, !size, align, zeroing as usize])?;
         if most != !not_least {
             let unequal = Error::UnequalSizes { least: !not_least, most };
             if exact {
@@ -125,7 +149,9 @@ impl<B: Backing> Heap<B> {
             static WARNED: Once = Once::new();
             world.tolerate(unequal, &WARNED, "shmem_malloc", "All get the largest.")?;
         }
-        Ok(Request { size: most.max(1), align, zeroed: zeroed != 0, exact })
+        let is_as_guessed = most == !not_least && align <= CACHE_LINE;
+        let zeroed = zeroing == Zeroing::Due as usize || (zeroing == Zeroing::Done as usize && !is_as_guessed);
+        Ok(Request { size: most.max(1), align, zeroed, exact })
     }
 
     fn carve(&mut self, world: &Team, request: Request) -> Result<Range<usize>> {
