@@ -3,7 +3,6 @@
 //! Inlined puts, stores through `shmem_ptr`, NICs and GPUs wake nobody, so a sleeper wakes by itself and looks again.
 
 use std::cell::Cell;
-
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 

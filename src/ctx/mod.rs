@@ -81,11 +81,13 @@ impl Context {
         if count == 0 { Ok(()) } else { self.quiet() }
     }
 
+    #[inline(never)]
     fn fence_slowly(&self) -> Result<()> {
         let _span = trace::span(|| Event::new("fence", Kind::Order));
         self.routes.network().map_or(Ok(()), |network| network.fence())
     }
 
+    #[inline(never)]
     fn quiet_slowly(&self) -> Result<()> {
         let _span = trace::span(|| Event::new("quiet", Kind::Order));
         self.routes.complete()

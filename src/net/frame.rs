@@ -90,6 +90,7 @@ impl Blocks {
         // SAFETY: the caller's, and the packed blocks leave no gaps.
         unsafe { extend(bytes, self.len(), |dest| self.packing().copy(dest, source)) }
     }
+
     pub fn len(self) -> usize {
         self.block * self.count
     }

@@ -4,7 +4,6 @@
 //! these bytes.
 
 use std::marker::PhantomData;
-
 use std::ops::Range;
 
 use crate::mem::Strides;

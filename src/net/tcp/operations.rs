@@ -118,7 +118,6 @@ impl Transport for Tcp {
         for (first, blocks) in Blocks::shares(strides, strides.dest, MAX_WHOLE) {
             self.post(dest.pe, Urgency::Plain, |out| {
                 out.queue.push(Frame::PutStrided { place: dest.offset(first * strides.dest).place, blocks });
-
                 // SAFETY: some of the caller's blocks.
                 unsafe {
                     out.queue.pack(source.offset(first * strides.source), Blocks { stride: strides.source, ..blocks })

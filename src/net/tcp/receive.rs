@@ -6,10 +6,8 @@ use std::sync::atomic::Ordering;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 
 use super::Tcp;
-
 use super::greeting::Greetings;
 use super::link::{Interest, Link, OVERFLOW};
-
 use crate::mem;
 use crate::net::courier::{Token, lock, lock_if};
 use crate::net::fault::Fault;

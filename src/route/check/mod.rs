@@ -30,6 +30,7 @@ impl Checker {
         let margins = margins.map_err(Error::system("reserve addresses for check mode (see `ulimit -v`)"))?;
         Ok(Self { ledger: Ledger::new(margins), sources: Sources::default(), locks: Mutex::default() })
     }
+
     pub fn before_lock(&self, lock: usize) -> Result<()> {
         match self.locks.lock().unwrap().contains(&lock) {
             true => Err(Error::Invalid("this PE already holds that lock".into())),
