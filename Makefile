@@ -72,7 +72,8 @@ compare-net: all
 compare-apps: all
 	$(call COMPARE,apps)
 
-# The tree is a real target, so that `sudo make install` after `make` needs no cargo.
+# The tree is a real target, so that `sudo make install` after `make` needs no cargo. The library takes its own copy of
+# the unwinder, which only prints backtraces, so that C programs need not load one.
 $(TREE).done: $(SOURCES)
 	@mkdir -p $(OUTPUT)
 	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --workspace --exclude oxshmem-simulated-gpu \
@@ -86,7 +87,7 @@ $(TREE).done: $(SOURCES)
 	cp -R "$$generated/include" $(TREE) && \
 	$(CC) -shared -o $(TREE)/lib/$(SONAME) -Wl,-soname,$(SONAME),--gc-sections,-z,defs,-z,nodelete,-z,relro \
 	    -Xlinker --version-script="$$generated/exports.map" -u pshmem_init $(TREE)/lib/liboxshmem.a \
-	    $(LDFLAGS) -pthread -ldl -lm
+	    $(LDFLAGS) -fuse-ld=bfd -Wl,-T,capi/package/order.ld -static-libgcc -pthread -ldl -lm
 	ln -s $(SONAME) $(TREE)/lib/liboxshmem.so
 	cp -R device/shmem_device.h device/shmem_device $(TREE)/include
 	sed 's/@VERSION@/$(VERSION)/' capi/package/oxshmem.pc.in >$(TREE)/lib/pkgconfig/oxshmem.pc
