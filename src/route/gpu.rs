@@ -7,13 +7,13 @@ use crate::net::{Remote, Transport};
 /// because the inlined fence and quiet of a job on one node do not ask it. Its quiet is for the requests that kernels
 /// have left in the send rings.
 pub(crate) trait GpuRoute: Transport {
-    /// How to name the memory at `address` to this transport, if it is a GPU's, such as `cudaMalloc` gives.
+    /// How to name the memory at `address` to this transport, if only a GPU can reach it, as with `cudaMalloc`'s.
     fn find_private(&self, address: usize) -> Option<Remote>;
 
     /// Fails if a kernel's check has.
     fn check(&self) -> Result<()>;
 
-    /// Whether all the work that was queued before this call, on any stream, ends within a moment. It spoils a capture
-    /// of a graph, so it is only for a PE whose threads are all blocked.
+    /// Whether all the work that was queued before this call, on any stream, ends within a moment. It spoils any capture
+    /// of a graph that is open, so it is only for a PE that seems to be deadlocked.
     fn is_idle(&self) -> bool;
 }

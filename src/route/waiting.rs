@@ -124,9 +124,11 @@ impl Routes {
         }
     }
 
-    /// Keeps `wait` out of any verdict of deadlock if the user wants none.
+    /// Keeps `wait` out of any verdict of deadlock if the user wants none, or if a GPU could end it.
     fn judged(&self, wait: Wait) -> Wait {
-        if self.patience.keep_deadlocks { Wait { needs: Needs::Unknown, ..wait } } else { wait }
+        // Correct programs wait long for a GPU's store, and asking whether GPUs have work would spoil their captures.
+        let awaits_a_gpu = wait.needs == Needs::Store && self.gpu.get().is_some() && self.checker.is_none();
+        if self.patience.keep_deadlocks || awaits_a_gpu { Wait { needs: Needs::Unknown, ..wait } } else { wait }
     }
 }
 

@@ -152,7 +152,9 @@ impl GpuRoute for Gpu {
             return None;
         }
         // Calls on host memory go on working when the driver does not.
-        let is_private = !self.context.device().driver().is_abandoned() && self.buffer(address).ok()?.is_on_device();
+        let is_private = !self.context.device().driver().is_abandoned()
+            && self.buffer(address).ok()?.is_on_device()
+            && !self.context.is_managed(address);
         let place = Place { segment: SegmentId::Gpu, offset: address.wrapping_sub(self.origin()) };
         is_private.then_some(Remote { pe: self.segment.me(), place })
     }

@@ -22,7 +22,8 @@ use crate::team::{Call, Kind, Team};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-/// A team's latest calls, each at its number modulo the length. Members that are further apart are compared later.
+/// A team's latest calls, each at its number modulo the length. Members that are further apart are compared if they
+/// come closer.
 type Page = [Note; 64];
 
 /// The symmetric memory that a journal needs: a page for each work area.
@@ -42,6 +43,12 @@ struct Note {
 impl Note {
     fn seal(&self, team: u64) -> u64 {
         hash((team, self.number, self.call, self.history))
+    }
+
+    /// Whether it is the last that its member will make of `team`.
+    fn ends(&self, team: u64) -> bool {
+        let is_call = |kind| self.call == Call::new(kind, 0).to_bits();
+        self.seal == self.seal(team) && (is_call(Kind::Finalize) || is_call(Kind::Destroy))
     }
 }
 
@@ -143,13 +150,24 @@ fn compare_all(routes: &Routes, chapters: &Chapters) -> Result<()> {
     let copy = chapters.lock().unwrap().clone();
     for (team, chapter) in copy.into_iter().filter(|(_, chapter)| chapter.agreed < chapter.last.number) {
         let [mine, theirs] = [routes.me, chapter.next].map(|pe| read(routes, chapter.page, pe));
-        let mut pairs = Vec::from_iter(mine?.into_iter().zip(theirs?));
+        let (mine, theirs) = (mine?, theirs?);
+        let mut pairs = Vec::from_iter(mine.into_iter().zip(theirs));
         pairs.retain(|(mine, theirs)| {
             mine.number == theirs.number && [mine, theirs].iter().all(|it| it.seal == it.seal(team))
         });
         pairs.sort_by_key(|(mine, _)| mine.number);
         if let Some((mine, theirs)) = pairs.iter().find(|(mine, theirs)| mine.history != theirs.history) {
             return Err(mismatch(routes.me, mine, chapter.next, theirs));
+        }
+        // A host can be a thousand calls ahead of its GPU, and so have no note left to compare.
+        if let Some(end) = theirs.iter().find(|it| it.ends(team) && it.number < chapter.last.number) {
+            return Err(Error::Mismatch(format!(
+                "PE {} finalized or destroyed the team after {} of its collectives on streams, but PE {} has queued \
+                 more. The PEs of a team must make the same collective calls, in the same order.",
+                chapter.next,
+                end.number - 1,
+                routes.me
+            )));
         }
         if let (Some(chapter), Some((last, _))) = (chapters.lock().unwrap().get_mut(&team), pairs.last()) {
             chapter.agreed = last.number;

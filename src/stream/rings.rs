@@ -30,7 +30,7 @@ pub(crate) trait Consumer: Send + Sync {
     /// context's.
     fn networks(&self) -> (usize, usize);
 
-    /// Kernels are about to be given the record with this index.
+    /// Kernels are about to be given the record with this index. The first is open from the start.
     fn open(&self, _index: usize) {}
 
     /// The address of a record like the default context's, for a kernel whose buffer is any host memory, at the host's
@@ -188,7 +188,10 @@ impl Gpu {
         let Some((consumer, peers)) = self.consumer().zip(self.peers.get()) else { return (0, 0) };
         let (first, count) = consumer.networks();
         let index = if area == 0 { 0 } else { 1 + (area - 1) % (count - 1) };
-        consumer.open(index);
+        // Every stream call comes here for the first, and must not take a cache line from the consumer.
+        if index != 0 {
+            consumer.open(index);
+        }
         (peers.on_device.address() as u64, (first + index * size_of::<Network>()) as u64)
     }
 

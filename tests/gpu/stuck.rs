@@ -25,6 +25,11 @@ fn on_one_node_and_two() -> [Machine; 2] {
 
 /// PE 0's kernel adds to a word of `target` after `delay`, while PE 1 waits for its own word and PE 0 for PE 1.
 fn wait_for_a_kernel(pe: &Pe, target: i32, delay: Duration) {
+    wait_for_a_kernel_and(pe, target, delay, || pe.shmem.barrier_all());
+}
+
+/// The same, where `meet` is the wait for the other PE.
+fn wait_for_a_kernel_and(pe: &Pe, target: i32, delay: Duration, meet: impl FnOnce()) {
     let (module, word) = (pe.gpu.compile("stuck.cu", SOURCE).unwrap(), pe.zeros::<u64>(1));
     let (kernel, ctx) = (module.kernel("signal_late").unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
     if pe.me == 0 {
@@ -34,14 +39,14 @@ fn wait_for_a_kernel(pe: &Pe, target: i32, delay: Duration) {
     } else {
         pe.gpu.wait_until(&word, Cmp::Ne, 0);
     }
-    pe.shmem.barrier_all();
+    meet();
     pe.settle();
 }
 
 #[test]
-fn a_deadlock_is_found_once_the_gpus_have_no_work() {
+fn check_mode_finds_a_deadlock_once_the_gpus_have_no_work() {
     for machine in on_one_node_and_two() {
-        let output = machine.job().output(|| {
+        let output = machine.job().env("OXSHMEM_CHECK", "1").output(|| {
             Pe::run(|pe| {
                 pe.stream.signal(&pe.zeros(1), SignalOp::Add(1), pe.next);
                 wait_for_a_kernel(pe, 0, Duration::ZERO);
@@ -54,7 +59,27 @@ fn a_deadlock_is_found_once_the_gpus_have_no_work() {
 
 #[test]
 fn a_slow_kernel_is_not_taken_for_a_deadlock() {
-    Machine::concurrent(2).run(|pe| wait_for_a_kernel(pe, 1, Duration::from_secs(2)));
+    let job = Machine::concurrent(2).job().env("OXSHMEM_CHECK", "1");
+    job.run(|| Pe::run(|pe| wait_for_a_kernel(pe, 1, Duration::from_secs(2))));
+}
+
+#[test]
+fn a_capture_survives_a_long_wait_for_a_pe_that_awaits_a_kernel() {
+    Machine::concurrent(2).run(|pe| {
+        let meet = || drop(pe.stream.capture(|| pe.shmem.barrier_all()).unwrap());
+        wait_for_a_kernel_and(pe, 1, Duration::from_secs(2), meet);
+    });
+}
+
+#[test]
+fn a_deadlock_of_collectives_on_the_host_is_found_without_check_mode() {
+    let output = Machine::pair().job().output(|| {
+        Pe::run(|pe| {
+            let teams = [(); 2].map(|()| pe.shmem.world().split_strided(0, 1, 2).unwrap().unwrap());
+            teams[pe.me].sync();
+        })
+    });
+    assert!(output.status == 1 && output.stderr.contains("deadlock: PEs 0-1 wait"), "{}", output.stderr);
 }
 
 #[test]
@@ -91,6 +116,21 @@ fn different_collectives_on_streams_end_the_job_and_both_are_named() {
         assert!(output.status == 1 && words.iter().all(|word| output.stderr.contains(word)), "{}", output.stderr);
         await_recovery(0);
     }
+}
+
+#[test]
+fn a_pe_that_finalizes_is_named_by_one_that_has_queued_far_more_collectives() {
+    let output = Machine::pair().job().output(|| {
+        Pe::run(|pe| {
+            (0..[200, 3][pe.me]).for_each(|_| pe.stream.barrier(pe.shmem.world()));
+            pe.stream.synchronize().unwrap();
+            std::process::exit(0);
+        })
+    });
+    // A look that comes while PE 0 is still queueing finds the two calls themselves.
+    let verdicts = ["PE 1 finalized or destroyed the team after 3 of", "PE 1 called shmem_finalize"];
+    assert!(output.status == 1 && verdicts.iter().any(|it| output.stderr.contains(it)), "{}", output.stderr);
+    await_recovery(0);
 }
 
 #[test]

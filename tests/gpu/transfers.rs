@@ -250,3 +250,29 @@ fn calls_on_host_memory_accept_a_buffer_in_private_gpu_memory() {
         });
     }
 }
+
+/// The other thread holds the driver's lock until the put is done, so a put that staged its source would never be.
+#[test]
+fn calls_on_host_memory_use_simulated_managed_memory_in_place() {
+    Machine::simulated("cuda-mps", 2).run(|pe| {
+        let (len, signal, stream) = (oxshmem_simulated_gpu::MANAGED_LEN, pe.zeros::<u64>(1), pe.raw_stream());
+        let managed = Buffer::new(pe.raw.gpu().unwrap().context(), len).unwrap();
+        let (source, host) = (managed.address(), pe.shmem.alloc::<u8>(len).unwrap());
+        if pe.me == 1 {
+            pe.shmem.barrier_all();
+            assert_same(&Vec::from_iter(host.iter().map(|byte| byte.get())), &pattern(0, len), "the put");
+            pe.stream.signal(&signal, SignalOp::Set(1), 0);
+            return pe.settle();
+        }
+        pe.stream.wait_until(&signal, Cmp::Eq, 1);
+        // SAFETY: each range lies within its array, and a copy to pageable memory is complete when it returns.
+        std::thread::scope(|threads| unsafe {
+            (source as *mut u8).copy_from(pattern(0, len).as_ptr(), len);
+            threads.spawn(move || stream.copy([0u8].as_mut_ptr() as usize, source, 1).unwrap());
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            pe.raw.context().put(host[0].as_ptr(), source as *const u8, len, 1, NonBlocking).unwrap();
+            pe.shmem.barrier_all();
+        });
+        pe.settle();
+    });
+}

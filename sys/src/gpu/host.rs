@@ -1,6 +1,6 @@
 //! Host memory that a GPU can reach: pinning it, and telling what kind of memory an address is in.
 
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 
 use memmap2::{Advice, MmapMut};
 
@@ -23,19 +23,28 @@ pub enum MemoryKind {
 impl Context {
     /// What kind of memory `address` is in.
     pub fn memory_kind(self, address: usize) -> Result<MemoryKind> {
-        let found = self.with(|api| {
-            // SAFETY: this attribute is an `unsigned`, and any address may be asked about.
-            output(|kind: &mut c_uint| unsafe {
-                api.pointer_attributes(1, &mut { table::POINTER_TYPE }, &mut (&raw mut *kind).cast(), address as Handle)
-            })
-        });
         // For memory that it does not know, CUDA answers 0 and HIP refuses.
-        match found {
+        match self.attribute(table::POINTER_TYPE, address) {
             Ok(0) | Err(Error::Call { code: table::INVALID_VALUE, .. }) => Ok(MemoryKind::Pageable),
             Ok(table::MEMORY_HOST) => Ok(MemoryKind::Pinned),
             Ok(_) => Ok(MemoryKind::Device),
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether `address` is in managed memory, which the processor can reach too.
+    pub fn is_managed(self, address: usize) -> bool {
+        self.attribute(table::POINTER_IS_MANAGED, address).is_ok_and(|managed| managed != 0)
+    }
+
+    /// An attribute of `address` that is an `unsigned` or a boolean.
+    fn attribute(self, mut which: c_int, address: usize) -> Result<c_uint> {
+        self.with(|api| {
+            // SAFETY: there is room for the attribute, and any address may be asked about.
+            output(|value: &mut c_uint| unsafe {
+                api.pointer_attributes(1, &mut which, &mut (&raw mut *value).cast(), address as Handle)
+            })
+        })
     }
 
     /// Where kernels find the pinned memory at `address`. On AMD that is often another address.

@@ -36,7 +36,7 @@ mod stream;
 
 use std::ffi::OsString;
 
-pub use memory::HIDDEN_LEN;
+pub use memory::{HIDDEN_LEN, MANAGED_LEN};
 
 type Status<T = ()> = Result<T, i32>;
 
@@ -89,12 +89,11 @@ pub fn can_run() -> bool {
 /// The variables that make a test's child processes load this library as the driver `imitated`, and cache its kernels
 /// in the build folder.
 pub fn environment(imitated: &str) -> [(&'static str, OsString); 5] {
-    let built = std::env::current_exe().unwrap().with_file_name("liboxshmem_simulated_gpu.so");
-    let folder = built.with_file_name("simulated-gpu");
+    let folder = std::env::current_exe().unwrap().with_file_name("simulated-gpu");
     std::fs::create_dir_all(&folder).unwrap();
     for name in ["libcuda.so.1", "libnvrtc.so", "libamdhip64.so", "libhiprtc.so", "libhsa-runtime64.so.1"] {
-        // It fails if an earlier test has made the link.
-        _ = std::os::unix::fs::symlink(&built, folder.join(name));
+        // It fails if an earlier test has made the link. A copy of the build folder must not lead back to this one.
+        _ = std::os::unix::fs::symlink("../liboxshmem_simulated_gpu.so", folder.join(name));
     }
     [
         ("SIMULATED_GPU", imitated.into()),

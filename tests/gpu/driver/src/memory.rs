@@ -16,12 +16,17 @@ pub const TOTAL: usize = 1 << 30;
 const GRANULARITY: usize = 2 << 20;
 pub const HOST: u32 = 1;
 const DEVICE: u32 = 2;
+const MEMORY_TYPE: i32 = 2;
+const IS_MANAGED: i32 = 8;
 const RESERVED: i32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 /// An allocation of this many bytes is out of the processor's reach, as all are on a real GPU. Only copies can use it.
 pub const HIDDEN_LEN: usize = (4 << 20) + 4321;
 /// How far beyond its address the contents of such an allocation are.
 const HIDDEN_BY: usize = 8 << 20;
+
+/// An allocation of this many bytes passes for managed memory.
+pub const MANAGED_LEN: usize = 4321;
 
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -57,8 +62,15 @@ pub fn remove(start: usize) -> Status<usize> {
 }
 
 pub fn kind_of(address: usize) -> Option<u32> {
+    attribute(MEMORY_TYPE, address)
+}
+
+/// The pointer attribute `which` of `address`, if the driver knows that memory.
+fn attribute(which: i32, address: usize) -> Option<u32> {
     let ranges = RANGES.lock().unwrap();
-    ranges.range(..=address).next_back().filter(|(start, (len, ..))| address < *start + len).map(|(_, range)| range.1)
+    let (_, &(len, kind, _)) =
+        ranges.range(..=address).next_back().filter(|(start, range)| address < *start + range.0)?;
+    Some(if which == IS_MANAGED { u32::from((len, kind) == (MANAGED_LEN, DEVICE)) } else { kind })
 }
 
 /// Where the contents of `address` are.
@@ -144,8 +156,10 @@ export! {
         remove(address)?
     }
     cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer(device: *mut usize, host: usize, _flags: u32) { *device = host }
-    cuPointerGetAttributes(_count: u32, _which: usize, kind: &*mut u32, address: usize) { **kind = kind_of(address).unwrap_or(0) }
-    hipDrvPointerGetAttributes(_count: u32, _which: usize, kind: &*mut u32, address: usize) {
-        **kind = kind_of(address).ok_or(INVALID_VALUE)?
+    cuPointerGetAttributes(_count: u32, which: &i32, value: &*mut u32, address: usize) {
+        **value = attribute(*which, address).unwrap_or(0)
+    }
+    hipDrvPointerGetAttributes(_count: u32, which: &i32, value: &*mut u32, address: usize) {
+        **value = attribute(*which, address).ok_or(INVALID_VALUE)?
     }
 }

@@ -1,5 +1,6 @@
 //! Streams, each a thread that runs what is queued on it, with copies, memory operations, events and graphs.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
@@ -10,6 +11,7 @@ use crate::{INVALID_VALUE, Object, Status, device, memory, require};
 
 const NOT_READY: i32 = 600;
 const CAPTURE_UNSUPPORTED: i32 = 900;
+const CAPTURE_INVALIDATED: i32 = 901;
 
 type Work = Arc<dyn Fn() + Send + Sync>;
 type Graph = Object<Vec<Work>>;
@@ -27,6 +29,20 @@ pub type Stream<'a> = Option<&'a Object<Queue>>;
 
 /// The count of unfinished work of every stream.
 static ALL: Mutex<Vec<Weak<AtomicUsize>>> = Mutex::new(Vec::new());
+
+/// For each stream that is capturing, by its handle, whether the capture is still valid.
+static CAPTURES: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
+
+fn handle(stream: Stream) -> usize {
+    stream.map_or(0, |stream| std::ptr::from_ref(stream) as usize)
+}
+
+/// As in the real drivers, waiting for the whole context spoils every capture, whatever its thread and mode.
+fn refuse_during_captures() -> Status {
+    let mut captures = CAPTURES.lock().unwrap();
+    captures.values_mut().for_each(|valid| *valid = false);
+    require(captures.is_empty(), CAPTURE_UNSUPPORTED)
+}
 
 impl Queue {
     fn new() -> Self {
@@ -129,6 +145,7 @@ export! {
     cuStreamSynchronize | hipStreamSynchronize(stream: Stream) { Queue::of(stream)?.synchronize()? }
     cuCtxSynchronize | hipDeviceSynchronize() {
         device::current()?;
+        refuse_during_captures()?;
         wait_for_all();
         crate::kernel::status()?
     }
@@ -160,10 +177,13 @@ export! {
         *status = Queue::of(stream)?.captured.lock().unwrap().is_some().into()
     }
     cuStreamBeginCapture_v2 | hipStreamBeginCapture(stream: Stream, _mode: i32) {
-        require(Queue::of(stream)?.captured.lock().unwrap().replace(Vec::new()).is_none(), INVALID_VALUE)?
+        require(Queue::of(stream)?.captured.lock().unwrap().replace(Vec::new()).is_none(), INVALID_VALUE)?;
+        CAPTURES.lock().unwrap().insert(handle(stream), true)
     }
     cuStreamEndCapture | hipStreamEndCapture(stream: Stream, graph: *mut *mut Graph) {
-        *graph = Object::create(Queue::of(stream)?.captured.lock().unwrap().take().ok_or(INVALID_VALUE)?)?
+        let work = Queue::of(stream)?.captured.lock().unwrap().take().ok_or(INVALID_VALUE)?;
+        require(CAPTURES.lock().unwrap().remove(&handle(stream)) == Some(true), CAPTURE_INVALIDATED)?;
+        *graph = Object::create(work)?
     }
     cuGraphInstantiateWithFlags | hipGraphInstantiateWithFlags(instance: *mut *mut Graph, graph: &Graph, _flags: u64) {
         *instance = Object::create(graph.0.clone())?
