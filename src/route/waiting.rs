@@ -88,11 +88,12 @@ impl Routes {
         let (start, mut limit) = (Instant::now(), self.patience.timeout);
         // The other PEs' waits must be known by the time that one is overdue.
         let mut next_report = limit.map_or(REPORT_AFTER, |limit| REPORT_AFTER.min(limit / 2));
-        let gpu = self.gpu.get();
-        let grace = gpu.map_or(Duration::ZERO, |_| KERNELS_FIRST);
-        let gpu_is_idle = gpu.map(|gpu| || gpu.is_idle());
         let mut vigil: Option<Vigil> = None;
         loop {
+            // Another thread may start it during the wait.
+            let gpu = self.gpu.get();
+            let grace = gpu.map_or(Duration::ZERO, |_| KERNELS_FIRST);
+            let gpu_is_idle = gpu.map(|gpu| || gpu.is_idle());
             let probe = vigil.as_ref().and_then(Vigil::probe);
             if let Some(network) = self.network().filter(|_| probe.is_some()) {
                 network.quiet()?;

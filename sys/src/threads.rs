@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -14,12 +15,17 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 /// the first has the executable's, which cannot hold a slash.
 pub(crate) const OURS: &str = "oxshmem/";
 
+/// The application's threads that are [`adopting`], and so bear a name like ours. Whoever reads names holds the lock.
+static ADOPTERS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+
 /// Calls into another library, and marks the threads that it starts meanwhile as ours.
 pub fn adopting<T>(library: &str, call: impl FnOnce() -> T) -> T {
-    let own = prctl::get_name();
+    let (own, id) = (prctl::get_name(), nix::unistd::gettid().as_raw());
+    ADOPTERS.lock().unwrap().push(id);
     _ = CString::new(format!("{OURS}{library}")).map(|name| prctl::set_name(&name));
     let result = call();
     _ = own.map(|name| prctl::set_name(&name));
+    ADOPTERS.lock().unwrap().retain(|&adopter| adopter != id);
     result
 }
 
@@ -35,6 +41,11 @@ pub struct Dormant {
 /// Looks at the application's threads, leaving out those in `except`, and CUDA's if the caller will see to its GPU.
 /// `None` if one may run, or that cannot be known.
 pub fn dormant(except: &[i32], except_cudas: bool) -> Option<Dormant> {
+    let adopters = ADOPTERS.lock().unwrap();
+    // Even one that is asleep may be waiting for a thread that it has started.
+    if adopters.iter().any(|id| !except.contains(id)) {
+        return None;
+    }
     let (mut count, mut history) = (0, DefaultHasher::new());
     for entry in fs::read_dir("/proc/self/task").ok()? {
         let path = entry.ok()?.path();
@@ -91,7 +102,7 @@ pub fn exit_with_the_last() {
 /// `None` if a thread ended while it was being looked at.
 fn only_ours_are_left() -> Option<bool> {
     let status = |path: &Path| Some(String::from_utf8_lossy(&fs::read(path.join("status")).ok()?).into_owned());
-    let (mut ours, mut listed) = (0, 0);
+    let (adopters, mut ours, mut listed) = (ADOPTERS.lock().unwrap(), 0, 0);
     for entry in fs::read_dir("/proc/self/task").ok()? {
         ours += usize::from(field(&status(&entry.ok()?.path())?, "Name:")?.starts_with(OURS));
         listed += 1;
@@ -99,7 +110,7 @@ fn only_ours_are_left() -> Option<bool> {
     // A listing can miss a thread, but the kernel's count cannot. It includes the first, which stays as a zombie.
     let process = status(Path::new("/proc/self"))?;
     let is_complete = field(&process, "Threads:")?.parse() == Ok(listed);
-    Some(is_complete && listed == ours + 1 && field(&process, "State:")?.starts_with('Z'))
+    Some(is_complete && adopters.is_empty() && listed == ours + 1 && field(&process, "State:")?.starts_with('Z'))
 }
 
 /// Whether a signal handler or a child process could change this process's memory, or wake one of its threads.

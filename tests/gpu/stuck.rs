@@ -72,6 +72,19 @@ fn a_capture_survives_a_long_wait_for_a_pe_that_awaits_a_kernel() {
 }
 
 #[test]
+fn a_thread_that_waits_while_another_starts_a_simulated_gpu_is_not_deadlocked() {
+    Machine::simulated("cuda-slow", 2).job().run(|| {
+        let shmem = oxshmem::init().unwrap();
+        let started = shmem.alloc::<u64>(1).unwrap();
+        std::thread::scope(|threads| {
+            threads.spawn(|| shmem.wait_until(&started[0], Cmp::Eq, 1));
+            shmem.gpu().unwrap();
+            shmem.p(&started[0], 1, shmem.my_pe());
+        });
+    });
+}
+
+#[test]
 fn a_deadlock_of_collectives_on_the_host_is_found_without_check_mode() {
     let output = Machine::pair().job().output(|| {
         Pe::run(|pe| {

@@ -45,6 +45,9 @@ const ISA: &[u8] = b"amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-";
 export! {
     cuInit(_flags: u32) {
         require(!imitates("hip") && !visible().is_empty(), NO_DEVICE)?;
+        if imitates("cuda-slow") {
+            std::thread::sleep(Duration::from_secs(2));
+        }
         start_event_handler()
     }
     hipInit(_flags: u32) { require(imitates("hip") && !visible().is_empty(), NO_DEVICE)? }

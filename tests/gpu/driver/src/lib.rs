@@ -9,6 +9,7 @@
 //! | `cuda` | CUDA without MPS: one process's kernels run at a time, so kernels that wait for each other hang |
 //! | `cuda-mps` | CUDA with MPS |
 //! | `cuda-full` | the same on a GPU that each kernel fills: those of a process run one by one, as launched. It replays no graphs |
+//! | `cuda-slow` | CUDA with MPS, which takes as long to start as a real one |
 //! | `hip` | HIP 6.2 |
 //!
 //! `CUDA_VISIBLE_DEVICES` lists the GPUs by number, for either vendor.
