@@ -7,6 +7,8 @@
  * putting each into a mailbox that it has on the owner of the far end. Then all read their mail, for the next frontier. */
 #include "example.h"
 
+#include <string.h>
+
 enum { DEGREE = 8, UNREACHED = -1 };
 
 struct vertex {
@@ -77,30 +79,38 @@ static long search(const struct vertex *edges, struct visit *visits, long vertic
 {
     const int me = shmem_my_pe(), n_pes = shmem_n_pes();
     const struct post post = open_post(edges, vertices);
-    uint32_t *frontier = checked(calloc(vertices, sizeof *frontier));
-    long size = me == 0, depth = 0;
+    /* A mark for each vertex. Unlike a list, it has the edges read in the order in which they lie in memory. */
+    char *frontier = checked(calloc(vertices, 1));
     for (long index = 0; index < vertices; index++)
-        visits[index].depth = me == 0 && index == 0 ? 0 : UNREACHED;
+        visits[index].depth = UNREACHED;
+    long size = me == 0, depth = 0;
+    if (me == 0) {
+        frontier[0] = 1;
+        visits[0].depth = 0;
+    }
 
     while (over_pes(shmem_long_max_to_all, size) > 0) {
         depth++;
-        for (long i = 0; i < size; i++)
-            for (long edge = 0; edge < DEGREE; edge++) {
-                const struct vertex far = edges[(long)frontier[i] * DEGREE + edge];
-                const struct letter letter = {frontier[i], far.index};
-                shmem_putmem(&post.letters[post.next[far.pe]++], &letter, sizeof letter, far.pe);
+        for (char *mark = frontier; size > 0; size--) {
+            mark = memchr(mark, 1, frontier + vertices - mark);
+            *mark = 0;
+            const long index = mark - frontier;
+            for (const struct vertex *far = &edges[index * DEGREE]; far < &edges[(index + 1) * DEGREE]; far++) {
+                const struct letter letter = {index, far->index};
+                shmem_putmem(&post.letters[post.next[far->pe]++], &letter, sizeof letter, far->pe);
             }
+        }
         for (int pe = 0; pe < n_pes; pe++)
             shmem_long_p(&post.written[me], post.next[pe], pe);
         shmem_barrier_all();
 
-        size = 0;
         for (int pe = 0; pe < n_pes; pe++)
             for (; post.read[pe] < post.written[pe]; post.read[pe]++) {
                 const struct letter letter = post.letters[post.read[pe]];
                 if (visits[letter.to].depth == UNREACHED) {
                     visits[letter.to] = (struct visit){{pe, letter.from}, depth};
-                    frontier[size++] = letter.to;
+                    frontier[letter.to] = 1;
+                    size++;
                 }
             }
     }
