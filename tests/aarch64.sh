@@ -4,7 +4,6 @@
 set -euo pipefail
 die() { echo "aarch64.sh: $1. See docs/testing.md." >&2 && exit 125; }
 export CARGO_BUILD_TARGET=aarch64-unknown-linux-gnu QEMU_LD_PREFIX=${QEMU_LD_PREFIX:-/usr/aarch64-linux-gnu}
-export OXSHMEM_TEST_ROUTES=${OXSHMEM_TEST_ROUTES:-ipc,tcp,ipc+tcp,check}
 qemu=$(command -v qemu-execve-aarch64 || command -v qemu-aarch64) || die "qemu-aarch64 is missing"
 command -v aarch64-linux-gnu-gcc >/dev/null || die "aarch64-linux-gnu-gcc is missing"
 [[ -d $(rustc --print target-libdir --target $CARGO_BUILD_TARGET) ]] || die "Rust has no library for $CARGO_BUILD_TARGET"
@@ -25,13 +24,13 @@ export PATH=$compilers:$PATH CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=gcc
 
 [[ " $* " == *" -- "* ]] || set -- "$@" --
 skips=(
-    # qemu-user ignores a limit on addresses,
-    a_limit_on_addresses
+    # qemu-user ignores a limit on addresses, leaves the break out of /proc/self/stat,
+    a_limit_on_addresses the_stack_and_the_break
     # has a thread of its own in each process, which is then never idle or finished,
     a_wait_for_a_pe_that_has_finished collectives_on_two_teams_in_opposite_orders after_main_calls_pthread_exit
     a_program_may_close_every_descriptor
-    # and finds libraries only through the environment. There is no libfabric among them.
-    without_a_launcher_a_program libfabric
+    # and finds libraries only through the environment.
+    without_a_launcher_a_program
 )
 
 # Tests start programs, so the kernel must know to give those to qemu. Since Linux 6.7 a user namespace can be told that

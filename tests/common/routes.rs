@@ -45,8 +45,10 @@ pub fn routes(n_pes: usize) -> Vec<Route> {
 pub fn has_libfabric() -> bool {
     const NAME: &[u8] = b"libfabric.so.1";
     static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        let found = std::fs::read("/etc/ld.so.cache")
-            .is_ok_and(|cache| cache.split(|&byte| byte == 0).any(|name| name.ends_with(NAME)));
+        // In a cross build, the cache lists another processor's libraries.
+        let found = std::env::var_os("CARGO_BUILD_TARGET").is_none()
+            && std::fs::read("/etc/ld.so.cache")
+                .is_ok_and(|cache| cache.split(|&byte| byte == 0).any(|name| name.ends_with(NAME)));
         if !found {
             oxshmem::testing::skip("the routes over libfabric", "libfabric1");
         }
