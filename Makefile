@@ -25,8 +25,9 @@ export CARGO_TARGET_DIR
 
 all: $(TREE).done
 
+# Cargo compiles a library in a way that depends on what else is asked for. So this asks for all that `make` does.
 run:
-	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --bin oxshmem --example jacobi
+	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --lib --bins --example jacobi
 	$(OUTPUT)/oxshmem run -np $(NP) $(OUTPUT)/examples/jacobi
 
 test:
@@ -76,8 +77,7 @@ compare-apps: all
 # the unwinder, which only prints backtraces, so that C programs need not load one.
 $(TREE).done: $(SOURCES)
 	@mkdir -p $(OUTPUT)
-	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --workspace --exclude oxshmem-simulated-gpu \
-	    --message-format json-render-diagnostics >$(TREE).json
+	$(CARGO) build --profile $(PROFILE) $(CARGOFLAGS) --message-format json-render-diagnostics >$(TREE).json
 	rm -rf $(TREE) && mkdir -p $(TREE)/bin $(TREE)/lib/pkgconfig $(TREE)/lib/cmake/oxshmem
 	cp $(OUTPUT)/oxshmem $(TREE)/bin
 	for name in oshrun oshcc oshc++; do ln -s oxshmem $(TREE)/bin/$$name; done
