@@ -10,7 +10,7 @@ use std::{env, io};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::sys::stat::fstat;
 use oxshmem_sys::process::{Mpi, at_exit, has_symbol, mpi_state};
-use oxshmem_sys::{crash, pmix, threads};
+use oxshmem_sys::{pmix, threads};
 use socket2::Socket;
 
 use crate::error::{Error, Result};
@@ -174,8 +174,8 @@ fn try_to_join() -> Result<Option<Bootstrap>> {
         std::mem::forget(bootstrap.pass_to_neighbour(socket)?);
     }
     if launcher == PMI && number("MPI_LOCALRANKID").is_some() {
-        // At a crash, that `mpiexec` kills the watchers at once, and names only a process id.
-        crash::announce_as(&format!("oxshmem: PE {rank}"));
+        // At a crash, that `mpiexec` usually kills the watchers at once, and names only a process id.
+        tree::current().inspect(|tree| tree.announce_crashes());
     }
     store.release();
     // No PE may begin MPI's exchanges while the server has yet to see another one leave.

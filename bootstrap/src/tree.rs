@@ -5,13 +5,17 @@
 //!
 //! News of long waits climbs to the root too, which keeps the job's [`Collector`].
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::Signal;
+use nix::sys::socket::MsgFlags;
+use nix::sys::uio::writev;
+use oxshmem_sys::crash::before_crash;
 use oxshmem_sys::process::spawn_helper;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
@@ -40,6 +44,8 @@ pub(crate) enum Word {
     Inside(bool),
     /// The sender is about to exit with this status, which is not 0.
     Exiting(i32),
+    /// The sender is crashing, and has printed that.
+    Crashed,
     Request {
         status: i32,
         message: Option<String>,
@@ -77,6 +83,7 @@ struct Branch {
     /// How often it has entered the library. Each time needs every PE.
     starts: u64,
     exit_status: Option<i32>,
+    crashed: bool,
 }
 
 /// A neighbour's untimely end, which ends the job at `time` unless something else has.
@@ -136,7 +143,16 @@ impl Tree {
             let mut branches = Vec::new();
             for (role, rank, reader) in [(Role::Home, rank, Incoming::new(inner))].into_iter().chain(links) {
                 let writer = Arc::new(Mutex::new(reader.socket.try_clone()?));
-                branches.push(Branch { role, rank, reader, writer, inside: false, starts: 0, exit_status: None });
+                branches.push(Branch {
+                    role,
+                    rank,
+                    reader,
+                    writer,
+                    inside: false,
+                    starts: 0,
+                    exit_status: None,
+                    crashed: false,
+                });
             }
             let neighbours = branches[1..].iter().map(|branch| Arc::clone(&branch.writer)).collect();
             let collector = (rank == 0).then(|| Collector::new(size));
@@ -151,6 +167,20 @@ impl Tree {
     /// Tells the neighbours this process's status, which they cannot otherwise learn.
     pub fn announce_exit(&self, status: i32) {
         self.neighbours.iter().for_each(|neighbour| tell(neighbour, &Word::Exiting(status)));
+    }
+
+    /// Has this PE name itself if it crashes, and tell its neighbours that they need not.
+    pub fn announce_crashes(&self) {
+        let copy = |writer: &Arc<Mutex<Socket>>| writer.lock().unwrap_or_else(PoisonError::into_inner).try_clone().ok();
+        let neighbours = Vec::from_iter(self.neighbours.iter().filter_map(copy));
+        let word = Outgoing::new(0, &postcard::to_stdvec(&Word::Crashed).unwrap_or_default(), &[]).into_bytes();
+        let who = format!("oxshmem: PE {} was killed by ", self.rank);
+        let announce = move |signal: Signal| {
+            _ = writev(io::stderr(), &[&who, signal.as_str(), "\n"].map(|text| IoSlice::new(text.as_bytes())));
+            neighbours.iter().for_each(|socket| _ = socket.send_with_flags(&word, MsgFlags::MSG_NOSIGNAL.bits()));
+        };
+        // SAFETY: it only makes system calls.
+        unsafe { before_crash(announce) };
     }
 
     /// Asks for the job's end, and waits. It returns only if the request has not been met in time.
@@ -183,6 +213,9 @@ impl Watcher {
             let due = self.collector.as_ref().and_then(Collector::due);
             match self.hear(loss.iter().map(|loss| loss.time).chain(due).min()) {
                 Some((Role::Home, _, Err(_))) => return,
+                Some((_, _, Err((Branch { inside: true, crashed: true, .. }, _)))) => {
+                    loss.get_or_insert(Loss { time: Instant::now() + LINGER, status: 1, _seat: None, message: None });
+                }
                 Some((_, _, Err((Branch { rank: pe, inside: true, exit_status, .. }, cause)))) => {
                     loss.get_or_insert_with(|| match exit_status {
                         Some(status) => self.loss(LINGER, status, format!("PE {pe} exited with status {status}")),
@@ -293,16 +326,20 @@ impl Watcher {
     fn hear(&mut self, deadline: Option<Instant>) -> Option<Heard> {
         loop {
             for index in 0..self.branches.len() {
-                let Branch { role, rank, ref mut reader, ref mut inside, ref mut starts, ref mut exit_status, .. } =
-                    self.branches[index];
-                match reader.read_frame().and_then(|frame| postcard::from_bytes(&frame.bytes).map_err(io::Error::other))
+                let branch = &mut self.branches[index];
+                let (role, rank) = (branch.role, branch.rank);
+                match branch
+                    .reader
+                    .read_frame()
+                    .and_then(|frame| postcard::from_bytes(&frame.bytes).map_err(io::Error::other))
                 {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     Err(error) => return Some((role, rank, Err((self.branches.remove(index), error)))),
                     Ok(word) => {
                         match word {
-                            Word::Inside(now) => (*inside, *starts) = (now, *starts + u64::from(now)),
-                            Word::Exiting(status) => *exit_status = Some(status),
+                            Word::Inside(now) => (branch.inside, branch.starts) = (now, branch.starts + u64::from(now)),
+                            Word::Exiting(status) => branch.exit_status = Some(status),
+                            Word::Crashed => branch.crashed = true,
                             _ => {}
                         }
                         return Some((role, rank, Ok(word)));

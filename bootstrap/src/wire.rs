@@ -50,6 +50,11 @@ impl<'a> Outgoing<'a> {
         Self { bytes, sent: 0, fds: &[] }
     }
 
+    /// The whole frame.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     pub fn write_all(&mut self, socket: &Socket) -> io::Result<()> {
         loop {
             match self.write(socket) {

@@ -54,6 +54,8 @@ impl Routes {
     pub fn after_failed_test(&self, describe: impl Fn() -> String) -> Result<()> {
         if !self.progress()? && wait::crowded() {
             std::thread::yield_now();
+            // That may have taken a whole time slice.
+            UNTIMED.set(0);
         }
         if UNTIMED.with(|left| left.replace(left.get().wrapping_sub(1))) == 0 {
             self.time_the_polling(&describe);

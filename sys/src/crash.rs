@@ -1,30 +1,31 @@
-//! Has a process that crashes say who it is.
+//! Lets a process that crashes have a last word.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 
-const SIGNALS: [Signal; 5] = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT];
+type Hook = Box<dyn Fn(Signal) + Send + Sync>;
 
-/// The process, which its forked children must not speak for, and its line for each signal.
-static LINES: OnceLock<(u32, [String; SIGNALS.len()])> = OnceLock::new();
+/// With the process that set it, which its forked children must not speak for.
+static HOOK: OnceLock<(u32, Hook)> = OnceLock::new();
 
-/// Prints `who` and the signal's name before a fault ends this process, unless the program handles that signal itself.
-pub fn announce_as(who: &str) {
-    extern "C" fn announce(number: c_int) {
-        let Some(index) = SIGNALS.iter().position(|&signal| signal as c_int == number) else { return };
-        if let Some((_, lines)) = LINES.get().filter(|(pid, _)| *pid == std::process::id()) {
-            _ = nix::unistd::write(io::stderr(), lines[index].as_bytes());
-        }
+/// Has `hook` called before a fault or an abort ends this process, unless the program handles that signal itself.
+///
+/// # Safety
+/// `hook` neither locks nor allocates, since it runs in a signal handler.
+pub unsafe fn before_crash(hook: impl Fn(Signal) + Send + Sync + 'static) {
+    extern "C" fn handle(number: c_int) {
+        let Ok(signal) = Signal::try_from(number) else { return };
+        HOOK.get().filter(|(pid, _)| *pid == std::process::id()).inspect(|(_, hook)| hook(signal));
         // It stays blocked until this returns, so a core dump shows the place of the fault.
-        _ = raise(SIGNALS[index]);
+        _ = raise(signal);
     }
-    LINES.get_or_init(|| (std::process::id(), SIGNALS.map(|signal| format!("{who} was killed by {signal}\n"))));
-    let action = SigAction::new(SigHandler::Handler(announce), SaFlags::SA_RESETHAND, SigSet::empty());
-    for signal in SIGNALS {
-        // SAFETY: the first call only fills `old`, and the handler neither locks nor allocates.
+    HOOK.get_or_init(|| (std::process::id(), Box::new(hook)));
+    let action = SigAction::new(SigHandler::Handler(handle), SaFlags::SA_RESETHAND, SigSet::empty());
+    for signal in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE, Signal::SIGABRT] {
+        // SAFETY: the first call only fills `old`, and the handler is as safe as the hook.
         unsafe {
             let mut old: libc::sigaction = mem::zeroed();
             if libc::sigaction(signal as c_int, ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL {

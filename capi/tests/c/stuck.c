@@ -78,16 +78,13 @@ static int starts_as_pe_1(void)
     return 0;
 }
 
-/* True until it has been asked for four seconds. A stall of a loaded machine counts for little of that. */
-static int is_patient(void)
+/* Whether the job's standard error, which is the file that LOG names, has got a message of the library's. */
+static int is_warned(void)
 {
-    static double last, spent;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    const double now = clock.tv_sec + clock.tv_nsec * 1e-9;
-    spent += now - last < 0.1 ? now - last : 0.1;
-    last = now;
-    return spent < 4;
+    char text[4096] = "";
+    FILE *log = fopen(getenv("LOG"), "r");
+    CHECK(log && fread(text, 1, sizeof text - 1, log) < sizeof text && fclose(log) == 0);
+    return strstr(text, "oxshmem") != NULL;
 }
 
 static void set_in_heap(int signal) { *in_heap = signal != 0; }
@@ -179,17 +176,15 @@ int main(int argc, char **argv)
     /* Not deadlocks. */
     ON("computing") me == 2 ? compute() : shmem_barrier_all();
     ON("polling") {
-        for (int tests = 1; me == 0 && is_patient(); tests++) {
-            CHECK(!shmem_long_test(block, SHMEM_CMP_EQ, 1));
-            if (tests % 100 == 0)
-                usleep(10000);
-        }
+        for (; me == 0 && !is_warned(); usleep(10000))
+            for (int i = 0; i < 100; i++)
+                CHECK(!shmem_long_test(block, SHMEM_CMP_EQ, 1));
     }
     ON("polling_lock") {
         if (me == 2)
             shmem_set_lock(&locks[0]);
         shmem_barrier_all();
-        for (; me != 2 && is_patient(); usleep(20000))
+        for (; me != 2 && !is_warned(); usleep(20000))
             CHECK(shmem_test_lock(&locks[0]));
     }
     ON("slow_thread") {

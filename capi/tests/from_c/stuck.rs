@@ -1,9 +1,12 @@
 //! Under every launcher, a job that is stuck or has failed ends at once and says why, and a slow one is left alone.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
+
+use tempfile::NamedTempFile;
 
 use crate::harness::{Built, Ending, ending, installed, quick_routes, routes};
 
@@ -84,7 +87,11 @@ fn each<T: Sync>(
                 scope.spawn(move || {
                     let mut command = Command::new(&words[0]);
                     command.args(&words[1..]).arg(case).envs(env.iter().copied()).env_remove("LD_LIBRARY_PATH");
-                    let job = ending(&mut command);
+                    // A case can watch what the job prints.
+                    let log = NamedTempFile::new().unwrap();
+                    let job =
+                        ending(command.env("LOG", log.path()).stderr(File::options().append(true).open(&log).unwrap()));
+                    let job = Ending { stderr: fs::read_to_string(&log).unwrap(), ..job };
                     assert!(is_right(expected, &job, words[0].ends_with("oshrun")), "{words:?} {case}: {job:#?}");
                 });
             }
@@ -121,7 +128,7 @@ fn a_pe_that_dies_ends_the_job() {
         true => job.status == Some(status) && says(job, &[text]),
         false => {
             !matches!(job.status, Some(0 | 124))
-                && job.stderr.lines().filter(|line| line.contains("oxshmem: ") && !line.contains(text)).count() <= 1
+                && job.stderr.matches("oxshmem: ").count() <= 1
                 && job.stdout.len() + job.stderr.len() > 0
         }
     });
@@ -231,7 +238,7 @@ fn sigusr1_shows_every_pe_and_sigquit_also_ends_the_job() {
         lines.next().expect("oshrun should answer")
     };
     // It starts its threads once it has taken over the signals.
-    while std::fs::read_dir(format!("/proc/{}/task", job.id())).unwrap().count() == 1 {
+    while fs::read_dir(format!("/proc/{}/task", job.id())).unwrap().count() == 1 {
         thread::sleep(Duration::from_millis(10));
     }
     while ask(libc::SIGUSR1) != PICTURE {}
