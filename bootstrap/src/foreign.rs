@@ -270,6 +270,10 @@ pub(crate) fn print_once(status: i32, message: Option<&str>) {
         && let Some(Ok(Some(_membership))) = ending::within(MEETING_LIMIT, join)
         && let Some(tree) = tree::current()
     {
+        if speaker.is_none() {
+            // The speaker may have stopped waiting just before the meeting, and printed its message.
+            std::thread::sleep(MEETING_LIMIT);
+        }
         tree.request_end(status, message.map(Into::into));
     }
     let speaks = speaker.is_some() || is_child();
