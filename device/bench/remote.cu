@@ -23,7 +23,8 @@ __global__ void verify_small(const long *dest, size_t count, size_t spacing, uns
 }
 
 __global__ void large_puts(World world, char *dest, const char *source, size_t each) {
-    for (size_t at = 0; at < capacity; at += each) DEVICEX(putmem_nbi_block, dest + at, source + at, each, 1);
+    for (size_t at = blockIdx.x * each; at < capacity; at += gridDim.x * each)
+        DEVICEX(putmem_nbi_block, dest + at, source + at, each, 1);
     DEVICEX(quiet_block);
 }
 
@@ -32,6 +33,18 @@ __global__ void bare_ping_pong(World world, int me, long *word, int rounds) {
         if (me == 1) DEVICE(long_wait_until, word, SHMEM_CMP_GE, i);
         DEVICE(long_p, word, i, 1 - me);
         if (me == 0) DEVICE(long_wait_until, word, SHMEM_CMP_GE, i);
+    }
+}
+
+// Before each put, the network is idle for long enough that no kernel is left to serve it. `spent` is in nanoseconds.
+__global__ void after_pauses(World world, long *word, int rounds, long *spent) {
+    *spent = 0;
+    for (long i = 1; i <= rounds; i++) {
+        for (const auto since = oxshmem::nanoseconds(); oxshmem::nanoseconds() - since < 500'000;) {}
+        const auto start = oxshmem::nanoseconds();
+        DEVICE(long_p, word, i, 1);
+        DEVICE(quiet);
+        *spent += oxshmem::nanoseconds() - start;
     }
 }
 
@@ -95,10 +108,23 @@ struct Bench {
 
     double latency(const char *name, void (*kernel)(World, int, long *, int)) const {
         const double took = time([&] { kernel<<<1, 1, 0, stream>>>(world, me, words, rounds); });
-        long last;
-        copy_now(&last, words, sizeof last, stream);
-        if (me == 1 && last != rounds) CHECK(cudaMemsetAsync(wrong, 1, 1, stream));
-        return report(name, took / rounds, "us");
+        return expect(rounds), report(name, took / rounds, "us");
+    }
+
+    void expect(long last) const {
+        long found;
+        copy_now(&found, words, sizeof found, stream);
+        if (me == 1 && found != last) CHECK(cudaMemsetAsync(wrong, 1, 1, stream));
+    }
+
+    void latency_after_a_pause() const {
+        const int few = 100;
+        long spent;
+        time([&] {
+            if (me == 0) after_pauses<<<1, 1, 0, stream>>>(world, words, few, words + 1);
+        });
+        copy_now(&spent, words + 1, sizeof spent, stream);
+        expect(few), report("kernel: p + quiet after 500 us of silence", spent / 1000.0 / few, "us");
     }
 
     // A trip between two hosts and back.
@@ -144,7 +170,7 @@ struct Bench {
 
         fill<<<256, 256, 0, stream>>>(Kind::put, source, capacity, me);
         const double took = time([&] {
-            if (me == 0) large_puts<<<1, 256, 0, stream>>>(world, dest, source, each);
+            if (me == 0) large_puts<<<8, 256, 0, stream>>>(world, dest, source, each);
         });
         verify<<<256, 256, 0, stream>>>(Kind::put, dest, capacity, me, 2, wrong);
         report("kernel: puts of " + size, capacity / took / 1000, "GB/s");
@@ -155,6 +181,7 @@ int main() {
     const Bench bench;
     if (shmem_n_pes() != 2) return std::fputs("remote: needs 2 PEs\n", stderr), 1;
     bench.latency("kernel: p + quiet", p_and_quiet<>);
+    bench.latency_after_a_pause();
     bench.latency("kernel: fetch-add", fetch_add);
     bench.latency("kernel: put with signal, and back", ping_pong<>);
     bench.latency("kernel: p, and back", bare_ping_pong);
@@ -162,6 +189,6 @@ int main() {
     bench.report("sum of its parts", network + 2 * bench.bus_round_trip(), "us");
     for (const int blocks : {4, 64})
         for (const size_t spacing : {1, 16}) bench.rate(blocks, spacing);
-    for (const size_t each : {MiB / 16, MiB, 64 * MiB}) bench.bandwidth(each);
+    for (const size_t each : {MiB / 256, MiB / 16, MiB, 64 * MiB}) bench.bandwidth(each);
     shmem_finalize();
 }

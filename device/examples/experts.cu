@@ -37,20 +37,18 @@ __host__ __device__ __half network(int expert, __half x) {
     return __float2half(__half2float(x) * (1 + expert % 5) + expert);
 }
 
-// A block takes one choice of one token at a time.
-__global__ void dispatch(shmemx_device_ctx_t ctx, Experts experts, const __half *tokens, Choice *chosen, int count) {
-    for (int index = blockIdx.x; index < count * choices; index += gridDim.x) {
-        Choice &choice = chosen[index];
-        const int pe = choice.expert / experts_per_pe;
-        if (threadIdx.x == 0) {
-            int *taken = experts.counts + choice.expert % experts_per_pe;
-            shmem_int_atomic_fetch_inc_nbi(ctx, &choice.slot, taken, pe);
-            shmem_quiet(ctx, SHMEMX_SCOPE_BLOCK);
-        }
-        shmemx_block_barrier();
-        shmemx_half_put_nbi_block(ctx, experts.inputs + experts.offset(choice.expert, choice.slot),
-                                  tokens + size_t(index / choices) * hidden, hidden, pe);
+// A block for each choice of each token.
+__global__ void dispatch(shmemx_device_ctx_t ctx, Experts experts, const __half *tokens, Choice *chosen) {
+    Choice &choice = chosen[blockIdx.x];
+    const int pe = choice.expert / experts_per_pe;
+    if (threadIdx.x == 0) {
+        int *taken = experts.counts + choice.expert % experts_per_pe;
+        shmem_int_atomic_fetch_inc_nbi(ctx, &choice.slot, taken, pe);
+        shmem_quiet(ctx, SHMEMX_SCOPE_BLOCK);
     }
+    shmemx_block_barrier();
+    shmemx_half_put_nbi_block(ctx, experts.inputs + experts.offset(choice.expert, choice.slot),
+                              tokens + size_t(blockIdx.x / choices) * hidden, hidden, pe);
 }
 
 // A row of blocks for each of this PE's experts.
@@ -63,22 +61,19 @@ __global__ void run_experts(shmemx_device_ctx_t ctx, Experts experts) {
     }
 }
 
-// A block takes one token at a time.
-__global__ void combine(shmemx_device_ctx_t ctx, Experts experts, __half *results, const Choice *chosen, int count) {
+// A block for each token.
+__global__ void combine(shmemx_device_ctx_t ctx, Experts experts, __half *results, const Choice *chosen) {
     __shared__ __attribute__((aligned(16))) __half outputs[choices][hidden];
-    for (int token = blockIdx.x; token < count; token += gridDim.x) {
-        const Choice *choice = chosen + token * choices;
-        for (int k = 0; k < choices; k++)
-            shmemx_half_get_nbi_block(ctx, outputs[k],
-                                      experts.outputs + experts.offset(choice[k].expert, choice[k].slot), hidden,
-                                      choice[k].expert / experts_per_pe);
-        // Only this block needs to see what the gets brought.
-        shmemx_quiet_block(ctx, SHMEMX_SCOPE_BLOCK);
-        for (int i = threadIdx.x; i < hidden; i += threads) {
-            float sum = 0;
-            for (int k = 0; k < choices; k++) sum += choice[k].weight * __half2float(outputs[k][i]);
-            results[size_t(token) * hidden + i] = __float2half(sum);
-        }
+    const Choice *choice = chosen + blockIdx.x * choices;
+    for (int k = 0; k < choices; k++)
+        shmemx_half_get_nbi_block(ctx, outputs[k], experts.outputs + experts.offset(choice[k].expert, choice[k].slot),
+                                  hidden, choice[k].expert / experts_per_pe);
+    // Only this block needs to see what the gets brought.
+    shmemx_quiet_block(ctx, SHMEMX_SCOPE_BLOCK);
+    for (int i = threadIdx.x; i < hidden; i += threads) {
+        float sum = 0;
+        for (int k = 0; k < choices; k++) sum += choice[k].weight * __half2float(outputs[k][i]);
+        results[size_t(blockIdx.x) * hidden + i] = __float2half(sum);
     }
 }
 
@@ -90,17 +85,7 @@ template <class T> static T *on_gpu(const std::vector<T> &values, cudaStream_t s
     return copy;
 }
 
-// How many blocks of `kernel` to launch for `wanted` pieces of work. Across nodes they mostly wait for the network,
-// and must leave room on the GPU for the kernel that serves other PEs' requests.
-template <class Kernel> static int blocks_for(Kernel kernel, int wanted, bool limited) {
-    if (!limited) return wanted;
-    cudaFunction_t function;
-    CHECK(cudaGetFuncBySymbol(&function, reinterpret_cast<const void *>(kernel)));
-    const int share = shmemx_collective_launch_max_blocks(function, {threads, 1, 1}, 0);
-    return std::min(wanted, std::max(1, share / 4));
-}
-
-// The first argument is the number of layers to time. With a second, the grids are not limited across nodes.
+// The argument is the number of layers to time.
 int main(int argc, char **argv) {
     const int layers = argc > 1 ? std::atoi(argv[1]) : 50;
     shmem_init();
@@ -130,19 +115,19 @@ int main(int argc, char **argv) {
 
     cudaStream_t stream;
     CHECK(cudaStreamCreate(&stream));
-    __half *gpu_tokens = on_gpu(tokens, stream), *gpu_results = on_gpu(results, stream);
+    // The network reads a put's source by itself if that is in the symmetric heap. PE 0 has the most tokens.
+    __half *gpu_tokens = allocated<__half>(shmemx_gpu_malloc(size_t(tokens_of(0)) * hidden * sizeof(__half)));
+    if (count) copy_now(gpu_tokens, tokens.data(), tokens.size() * sizeof(__half), stream);
+    __half *gpu_results = on_gpu(results, stream);
     Choice *gpu_chosen = on_gpu(chosen, stream);
 
-    const bool limited = ctx.network && argc < 3;
-    const int senders = blocks_for(dispatch, count * choices, limited), receivers = blocks_for(combine, count, limited);
-
     const auto layer = [&] {
-        if (count) dispatch<<<senders, threads, 0, stream>>>(ctx, experts, gpu_tokens, gpu_chosen, count);
+        if (count) dispatch<<<count * choices, threads, 0, stream>>>(ctx, experts, gpu_tokens, gpu_chosen);
         shmemx_barrier_all_on_stream(stream);
         run_experts<<<dim3(256, experts_per_pe), threads, 0, stream>>>(ctx, experts);
         CHECK(cudaMemsetAsync(experts.counts, 0, experts_per_pe * sizeof(int), stream));
         shmemx_barrier_all_on_stream(stream);
-        if (count) combine<<<receivers, threads, 0, stream>>>(ctx, experts, gpu_results, gpu_chosen, count);
+        if (count) combine<<<count, threads, 0, stream>>>(ctx, experts, gpu_results, gpu_chosen);
     };
     Stopwatch stopwatch(stream);
     stopwatch.microseconds(layer);

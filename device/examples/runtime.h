@@ -14,11 +14,9 @@
 #define cudaEventElapsedTime hipEventElapsedTime
 #define cudaEventRecord hipEventRecord
 #define cudaEvent_t hipEvent_t
-#define cudaFunction_t hipFunction_t
 #define cudaGetDevice hipGetDevice
 #define cudaGetDeviceProperties hipGetDeviceProperties
 #define cudaGetErrorString hipGetErrorString
-#define cudaGetFuncBySymbol hipGetFuncBySymbol
 #define cudaGetLastError hipGetLastError
 #define cudaGraphExec_t hipGraphExec_t
 #define cudaGraphInstantiateWithFlags hipGraphInstantiateWithFlags

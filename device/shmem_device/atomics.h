@@ -34,11 +34,17 @@ template <class T> OXSHMEM_DEVICE T add_narrow(T *target, T operand) {
 
 // A NIC's or a host thread's update is not atomic with a kernel's. So in a job with rings every atomic operation goes
 // through one, even to this PE, and the target's end of the rings applies them all.
+OXSHMEM_DEVICE remote::Link link_to_agent(Call call, int pe) {
+    // As on one node, the operation follows the caller's own stores to the word.
+    if (is_mapped(call.ctx, pe)) fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+    return link(call, pe);
+}
+
 template <class T>
 OXSHMEM_DEVICE T by_agent(Call call, const T *dest, mlx5::Operation what, T operand, T compare, bool fetch, int pe) {
     using W = Word<sizeof(T)>;
-    return bit_cast<T>(
-        W(remote::atomic(link(call, pe), dest, what, sizeof(T), bit_cast<W>(operand), bit_cast<W>(compare), fetch)));
+    return bit_cast<T>(W(remote::atomic(link_to_agent(call, pe), dest, what, sizeof(T), bit_cast<W>(operand),
+                                        bit_cast<W>(compare), fetch)));
 }
 
 // Returns the old value, if `fetch`.
@@ -47,7 +53,8 @@ template <Update How, class T> OXSHMEM_DEVICE T atomic(Call call, T *dest, T ope
     N *number = reinterpret_cast<N *>(dest);
     check_target(call, "dest", number, 1, pe);
     if constexpr (How == Update::add && (same<Accumulator<N>, float> || same<N, double>)) {
-        if (has_rings(call.ctx)) return bit_cast<T>(remote::add_float(link(call, pe), number, bit_cast<N>(operand)));
+        if (has_rings(call.ctx))
+            return bit_cast<T>(remote::add_float(link_to_agent(call, pe), number, bit_cast<N>(operand)));
         if constexpr (sizeof(N) == 2)
             return bit_cast<T>(add_narrow(mapped(call.ctx, number, pe), bit_cast<N>(operand)));
         else return update<How>(mapped(call.ctx, dest, pe), operand);
@@ -100,12 +107,16 @@ template <class T> OXSHMEM_DEVICE void atomic_set(Call call, T *dest, T value, i
     put_value(call, dest, value, pe);
 }
 
-// The standard makes a signal's updates atomic only with those by the same operator, so setting one is a put.
-OXSHMEM_DEVICE void send_signal(Call call, Signal signal, uint64_t value, int operation, int pe,
-                                mlx5::Flags flags = mlx5::none) {
+OXSHMEM_DEVICE void check_signal(Call call, Signal signal, int operation, int pe) {
     require(call, operation == SHMEM_SIGNAL_SET || operation == SHMEM_SIGNAL_ADD,
             "sig_op %d is neither SHMEM_SIGNAL_SET nor SHMEM_SIGNAL_ADD", operation);
     check_target(call, "sig_addr", signal.word, 1, pe);
+}
+
+// The standard makes a signal's updates atomic only with those by the same operator, so setting one is a put.
+OXSHMEM_DEVICE void send_signal(Call call, Signal signal, uint64_t value, int operation, int pe,
+                                mlx5::Flags flags = mlx5::none) {
+    check_signal(call, signal, operation, pe);
     if (operation == SHMEM_SIGNAL_ADD) atomic<Update::add>(call, signal.word, value, false, pe);
     else put_value(call, signal.word, value, pe, flags);
 }

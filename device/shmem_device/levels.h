@@ -71,10 +71,17 @@ struct Span : remote::Caller {
         }
     }
 
+    // Brings this PE's counter on `pe`, which is not mapped, up to `number`.
+    OXSHMEM_DEVICE void tell(int pe, const uint32_t *counter, uint32_t number, mlx5::Flags flags = mlx5::none) const {
+        // Pairs with the acquire in `await`, and covers the whole group's accesses through its barrier.
+        fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+        remote::put_word(link(pe), counter, number, sizeof number, flags);
+    }
+
     // Waits until `pe` has brought its counter here up to `number`, and acquires what it did before.
     OXSHMEM_DEVICE void await(int pe, const uint32_t *counter, uint32_t number) const {
         await_member(*this, pe, [&] { return int32_t(load(counter) - number) >= 0; });
-        // Pairs with the release before the counter's store, or with the one that published its request.
+        // Pairs with the release before the counter's store or request.
         fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
     }
 };
@@ -115,8 +122,7 @@ template <class Group> OXSHMEM_COLD void meet_leaders(Group group, const Span &s
     if (!span.leads(span.my_pe)) return;
     const auto other = [&](int pe) { return pe != span.my_pe && span.leads(pe); };
     const uint32_t number = load(&span.work->leader_meetings) + 1;
-    each_pe(group, {0, span.n_pes}, other,
-            [&](int pe) { remote::put_word(span.link(pe), span.work->heard + span.my_pe, number, sizeof number); });
+    each_pe(group, {0, span.n_pes}, other, [&](int pe) { span.tell(pe, span.work->heard + span.my_pe, number); });
     each_pe(group, {0, span.n_pes}, other, [&](int pe) { span.await(pe, span.work->heard + pe, number); });
     group.sync();
     if (group.rank() == 0) store(&span.work->leader_meetings, number);

@@ -34,9 +34,29 @@ struct Company {
     OXSHMEM_DEVICE uint64_t from_leader(uint64_t value) const { return shuffle(lanes, value, last_lane(lanes)); }
 };
 
-OXSHMEM_DEVICE Vector *segment(const Queue &queue, uint64_t index, unsigned k) {
-    return queue.ring[(uint32_t(index) + k / 4) & (queue.depth - 1)].segments + k % 4;
-}
+// A copy of what a request needs of its Queue. Every acquire drops the cache, and each field read after that is a trip
+// to memory; these are read together.
+struct Ring {
+    Slot *slots;
+    uint32_t depth, number;
+
+    OXSHMEM_DEVICE Ring(const Queue &queue) : slots(queue.ring), depth(queue.depth), number(queue.number) {}
+    OXSHMEM_DEVICE uint32_t place(uint64_t index) const { return uint32_t(index) & (depth - 1); }
+
+    OXSHMEM_DEVICE Vector *segment(uint64_t index, unsigned k) const {
+        return slots[place(index + k / 4)].segments + k % 4;
+    }
+
+    // Most requests have three segments, and a loop would make each wait for the one before.
+    OXSHMEM_DEVICE void fill(uint64_t index, const mlx5::Request &request, mlx5::Flags more) const {
+        const unsigned count = request.count;
+        const Vector second = request.segments[1], third = request.segments[2];
+        Vector *first = segment(index, 0);
+        store(first, request.control(index, number, more)), store(first + 1, second), store(first + 2, third);
+        OXSHMEM_NO_UNROLL
+        for (unsigned k = 3; k < count; k++) store(segment(index, k), request.segments[k]);
+    }
+};
 
 OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
     switch (syndrome) {
@@ -53,7 +73,7 @@ OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
     // Pairs with the consumer's release of the completion's last word.
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
     const unsigned syndrome = load(&completion.syndrome);
-    const Vector target = load(segment(queue, mlx5::Outcome{load(&completion.word)}.index(), 1));
+    const Vector target = load(Ring(queue).segment(mlx5::Outcome{load(&completion.word)}.index(), 1));
     // Either each PE has a ring of its own, or a request's key is the PE's number.
     const uint64_t pe = caller.ctx.chunks->rkeys ? &queue - caller.ctx.queues : swap_bytes(uint32_t(target.high));
     fail(caller.ctx.error, caller.routine, "a request to PE %u failed: %s (mlx5 syndrome %x)", pe,
@@ -64,14 +84,18 @@ OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
 // many readers would hold up the requests, so a thread leaves them alone while another is reading.
 OXSHMEM_DEVICE uint64_t poll(const Caller &caller, Queue &queue, uint64_t known) {
     if (update<Update::swap>(&queue.polled, 1u)) return known;
-    uint32_t furthest = 0, k = 0;
+    const unsigned most_looks = 8;
+    uint32_t furthest = 0, k = queue.n_completions;
     OXSHMEM_NO_UNROLL
-    for (; k < queue.n_completions; k++) {
-        const mlx5::Outcome outcome{load(&queue.completions[k].word)};
-        if (outcome.failed()) break;
-        // No more than a ring's worth is ever outstanding, so an index further on than that is an old one.
-        const uint32_t ahead = (outcome.index() + 1 - uint32_t(known)) & 0xffff;
-        if (outcome.done() && ahead <= queue.depth && ahead > furthest) furthest = ahead;
+    for (unsigned look = 0; look < most_looks && furthest == 0 && k == queue.n_completions; look++, pause()) {
+        OXSHMEM_NO_UNROLL
+        for (k = 0; k < queue.n_completions; k++) {
+            const mlx5::Outcome outcome{load(&queue.completions[k].word)};
+            if (outcome.failed()) break;
+            // No more than a ring's worth is ever outstanding, so an index further on than that is an old one.
+            const uint32_t ahead = (outcome.index() + 1 - uint32_t(known)) & 0xffff;
+            if (outcome.done() && ahead <= queue.depth && ahead > furthest) furthest = ahead;
+        }
     }
     store(&queue.polled, 0u);
     if (k < queue.n_completions) fail_request(caller, queue, queue.completions[k]);
@@ -97,28 +121,33 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
             fence(Order::release, SHMEMX_SCOPE_DEVICE);
             compare_swap(&queue.completed, known, seen);
         }
+        if (seen >= ticket) return true;
         let_pass(ticket - known);
         return false;
     });
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
 }
 
-// Reserves `slots` for every lane, and returns this lane's first once the consumer has finished with it.
-OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, Company company, unsigned slots) {
+// Reserves `slots` for every lane, and returns this lane's first once the consumer has finished with it. The caller
+// must then acquire.
+OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, uint32_t depth, Company company, unsigned slots) {
+    const uint64_t completed = load(&queue.completed);
     uint64_t first = 0;
     if (company.leads()) first = update<Update::add>(&queue.reserved, uint64_t(company.size() * slots));
     first = company.from_leader(first);
     const uint64_t end = first + company.size() * slots;
-    if (end > queue.depth) await(caller, queue, end - queue.depth);
+    if (end > completed + depth) await(caller, queue, end - depth);
     return first + company.rank() * slots;
 }
 
-// Hands the company's requests to the consumer. This lane's is at `index`.
-OXSHMEM_DEVICE void publish(Queue &queue, Company company, uint64_t index, const mlx5::Request &request) {
+// Hands the company's requests to the consumer. Each lane has `slots`, and this one's last `request` is at `index`.
+OXSHMEM_DEVICE void publish(Queue &queue, Company company, unsigned slots, uint64_t index,
+                            const mlx5::Request &request) {
     company.sync();
-    // Pairs with the consumer's read of the record. It covers the requests and the memory that they name.
+    // Pairs with the consumer's read of the record. It covers the requests and the memory that they name, and no more:
+    // a host thread takes those that name none as soon as it sees them.
     fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-    const uint64_t first = index - company.rank() * request.slots(), end = index + request.slots();
+    const uint64_t end = index + request.slots(), first = end - (company.rank() + 1) * slots;
     const uint32_t opcode = request.opcode;
     uint32_t *record = queue.record + 1;
     uint64_t *doorbell = queue.doorbell;
@@ -131,7 +160,7 @@ OXSHMEM_DEVICE void publish(Queue &queue, Company company, uint64_t index, const
         if (doorbell) {
             // The NIC reads the record when the doorbell rings.
             fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-            store(doorbell, request.segments[0].low);
+            store(doorbell, request.control(index, queue.number, mlx5::none).low);
         }
         store(&queue.newest, index + 1);
         if (mlx5::is_atomic(opcode)) store(&queue.newest_atomic, index + 1);
@@ -146,41 +175,62 @@ OXSHMEM_DEVICE const char *landing_cell(const Queue &queue, uint32_t number) {
     return queue.landing + size_t(number) * queue.landing_bytes;
 }
 
+// Each load from a cell may be a trip across the bus, so these are wide, and several are in flight.
+OXSHMEM_DEVICE void empty_cell(char *dest, const char *cell, uint32_t bytes) {
+    struct Line {
+        Vector vectors[4];
+    };
+    uint32_t at = 0;
+    OXSHMEM_NO_UNROLL
+    for (; (address(dest) | address(cell)) % 16 == 0 && at + sizeof(Line) <= bytes; at += sizeof(Line))
+        write(dest + at, read<Line>(cell + at));
+    copy_small(dest + at, cell + at, bytes - at);
+}
+
 // A request on its way. It lives on the stack, so that little is in registers while a lane waits: a kernel is given as
 // many as its deepest call needs.
 struct Errand : mlx5::Request {
     // If there is a `reply`, the request fetches `bytes` into a landing cell, from which they are copied there.
     char *reply = nullptr;
     uint32_t bytes;
+    // A put's signal, which has one slot, and shares its doorbell and so its message.
+    Errand *signal = nullptr;
 };
 
 // Posts a request, and waits for its reply if it has one.
 OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
+    const unsigned slots = errand.slots() + bool(errand.signal);
     // A company waits for its replies as one, and a fence knows of its atomics only from its leader. So lanes that have
     // no reply keep apart, and so do those that have no atomic.
-    const unsigned kind = 4 * errand.slots() + 2 * mlx5::is_atomic(errand.opcode) + !errand.reply;
-    in_company(address(&queue) + kind, [&](LaneMask lanes) {
+    const bool has_atomic = mlx5::is_atomic((errand.signal ? *errand.signal : errand).opcode);
+    in_company(address(&queue) + 4 * slots + 2 * has_atomic + !errand.reply, [&](LaneMask lanes) {
         const Company company{lanes};
-        const uint64_t index = reserve(caller, queue, company, errand.slots());
-        const auto cell = [&] { return uint32_t(index) & (queue.depth - 1); };
+        const Ring ring(queue);
+        uint64_t index = reserve(caller, queue, ring.depth, company, slots);
+        const char *cell = landing_cell(queue, ring.place(index));
+        uint32_t *claim = queue.claims + ring.place(index);
         if (errand.reply) {
             // The request that had the cell a lap ago is complete, but its lane may not have read it yet.
-            while (load(queue.claims + cell())) pause();
-            // Pairs with the release below.
-            fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
-            store(queue.claims + cell(), 1u);
-            errand.set_local({address(landing_cell(queue, cell())), queue.landing_key}, errand.bytes);
+            while (load(claim)) pause();
+            errand.set_local({address(cell), queue.landing_key}, errand.bytes);
         }
-        // Requests complete in order, so the last one's completion speaks for the company.
-        errand.segments[0] = errand.control(index, queue.number, company.leads() ? mlx5::signalled : mlx5::none);
+        // Pairs with the releases in `await`, and below, before which a lane has its cell's bytes.
+        fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
+        if (errand.reply) store(claim, 1u);
+        Errand *last = &errand;
         OXSHMEM_NO_UNROLL
-        for (unsigned k = 0; k < errand.count; k++) store(segment(queue, index, k), errand.segments[k]);
-        publish(queue, company, index, errand);
+        for (;; index += last->slots(), last = last->signal) {
+            // Requests complete in order, so the last one's completion speaks for the company.
+            const bool ends = company.leads() && !last->signal;
+            ring.fill(index, *last, ends ? mlx5::signalled : mlx5::none);
+            if (!last->signal) break;
+        }
+        publish(queue, company, slots, index, *last);
         if (!errand.reply) return;
         await(caller, queue, company.from_leader(index) + 1);
-        copy_small(errand.reply, landing_cell(queue, cell()), errand.bytes);
+        empty_cell(errand.reply, cell, errand.bytes);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        store(queue.claims + cell(), 0u);
+        store(claim, 0u);
     });
 }
 

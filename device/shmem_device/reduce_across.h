@@ -58,7 +58,7 @@ template <class Group> OXSHMEM_COLD void trade(Group group, const Span &span, co
     });
     group.sync();
     each_counterpart(group, span, round, [&](unsigned, int pe, bool my_turn) {
-        if (my_turn) remote::put_word(span.link(pe), round.counter(span, round.my_node), round.number, 4, mlx5::fenced);
+        if (my_turn) span.tell(pe, round.counter(span, round.my_node), round.number, mlx5::fenced);
     });
     each_counterpart(group, span, round, [&](unsigned k, int pe, bool my_turn) {
         if (my_turn) span.await(pe, round.counter(span, k), round.number);

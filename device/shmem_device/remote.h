@@ -19,7 +19,7 @@ namespace remote {
 struct Link : Caller {
     int pe;
 
-    OXSHMEM_DEVICE Queue &queue() const { return ctx.queues[unsigned(pe) % ctx.n_queues]; }
+    OXSHMEM_DEVICE Queue &queue() const { return ctx.queues[ctx.n_queues == 1 ? 0 : unsigned(pe) % ctx.n_queues]; }
 };
 
 // A thread's part in its group's call. One body then serves every kind of group.
@@ -31,10 +31,11 @@ struct Share {
 // The chunk of the heap that holds `start`. Cuts `bytes` down to what it holds of them.
 OXSHMEM_DEVICE const Chunk &chunk_of(const Caller &caller, const void *start, uint32_t &bytes) {
     const uint64_t offset = address(start) - address(caller.ctx.heap);
+    const bool outside = offset >= caller.ctx.heap_stride;
     const Chunk *chunk = caller.ctx.chunks;
     OXSHMEM_NO_UNROLL
     while (chunk->end && chunk->end <= offset) chunk++;
-    if (!chunk->end || offset >= caller.ctx.heap_stride)
+    if (!chunk->end | outside)
         fail(caller.ctx.error, caller.routine,
              "%x is not in the GPU symmetric heap. Allocate it with shmemx_gpu_malloc.", address(start), 0, 0);
     bytes = uint32_t(lesser<uint64_t>(bytes, chunk->end - offset));
@@ -112,14 +113,16 @@ struct Transfer {
     }
 };
 
-// Returns whether the consumer still has the local buffer, which it has until this thread can `settle`.
-OXSHMEM_COLD bool transfer(Transfer &&part) {
+// Returns whether the consumer still has the local buffer, which it has until this thread can `settle`. A `signal`
+// follows this thread's last request.
+OXSHMEM_COLD bool transfer(Transfer &&part, Errand *signal = nullptr) {
     part.plan();
     if (part.at >= part.bytes) return false;
     Errand errand;
     OXSHMEM_NO_UNROLL
     do {
         part.next(errand);
+        if (part.at >= part.bytes) errand.signal = signal;
         submit(part.link, part.link.queue(), errand);
     } while (part.at < part.bytes);
     if (part.by_key && part.finish == Finish::on_return) settle(part.link);
@@ -129,20 +132,22 @@ OXSHMEM_COLD bool transfer(Transfer &&part) {
 // Puts the low `bytes` of `value`, which must be all that it has, into an aligned word.
 OXSHMEM_COLD void put_word(const Link &link, const void *dest, uint64_t value, uint32_t bytes,
                            mlx5::Flags flags = mlx5::none) {
+    Queue &queue = link.queue();
     const mlx5::Address target = theirs(link, dest, bytes);
     Errand errand;
     errand.write_word(target, value, bytes);
     errand.flags = flags;
-    submit(link, link.queue(), errand);
+    submit(link, queue, errand);
 }
 
 // The word at `source`, in the low `bytes`.
 OXSHMEM_COLD uint64_t get_word(const Link &link, const void *source, uint32_t bytes) {
+    Queue &queue = link.queue();
     uint64_t word = 0;
     Errand errand;
     errand.transfer(mlx5::rdma_read, theirs(link, source, bytes));
     errand.reply = reinterpret_cast<char *>(&word), errand.bytes = bytes;
-    submit(link, link.queue(), errand);
+    submit(link, queue, errand);
     return word;
 }
 
@@ -151,13 +156,12 @@ OXSHMEM_COLD uint64_t get_word(const Link &link, const void *source, uint32_t by
 template <class Group, class T>
 inline constexpr bool by_value = same<Group, Thread> && sizeof(T) == alignof(T) && sizeof(T) <= 8;
 
-// Returns as `transfer` does.
 template <class Group, class T>
-OXSHMEM_DEVICE bool put(const Link &link, Group group, const T *dest, const T *source, size_t count, Finish finish) {
+OXSHMEM_DEVICE void put(const Link &link, Group group, const T *dest, const T *source, size_t count, Finish finish) {
     if constexpr (by_value<Group, T>) {
-        if (count == 1) return put_word(link, dest, read<Word<sizeof(T)>>(source), sizeof(T)), false;
+        if (count == 1) return put_word(link, dest, read<Word<sizeof(T)>>(source), sizeof(T));
     }
-    return transfer({link, mlx5::rdma_write, (const char *)dest, (char *)source, count * sizeof(T), group, finish});
+    transfer({link, mlx5::rdma_write, (const char *)dest, (char *)source, count * sizeof(T), group, finish});
 }
 
 template <class Group, class T>
@@ -196,20 +200,77 @@ OXSHMEM_DEVICE void strided(const Link &link, Share share, mlx5::Opcode opcode, 
     transfer_runs({first, symmetric_stride * size, local_stride * size, count});
 }
 
+// Sends an atomic's old value to the cell for those that nobody wants.
+OXSHMEM_DEVICE void discard_reply(const Queue &queue, Errand &errand, uint32_t bytes) {
+    errand.set_local({address(landing_cell(queue, queue.depth)), queue.landing_key}, bytes);
+}
+
 // Returns the old value if `fetch`, and otherwise does not wait.
 OXSHMEM_COLD uint64_t atomic(const Link &link, const void *dest, mlx5::Operation what, uint32_t bytes, uint64_t operand,
                              uint64_t compare, bool fetch) {
-    const mlx5::Address target = theirs(link, dest, bytes);
     Queue &queue = link.queue();
+    const mlx5::Address target = theirs(link, dest, bytes);
     uint64_t old = 0;
     Errand errand;
     errand.atomic(target, what, bytes, operand, compare);
     errand.bytes = bytes;
     if (fetch) errand.reply = reinterpret_cast<char *>(&old);
-    else errand.set_local({address(landing_cell(queue, queue.depth)), queue.landing_key}, bytes);
+    else discard_reply(queue, errand, bytes);
     submit(link, queue, errand);
     const unsigned kind = errand.bytes == 4 ? 2 : errand.opcode >> 24 ? 4 : 1;
     return link.ctx.big_endian_replies & kind ? mlx5::big_endian(old) >> (64 - 8 * errand.bytes) : old;
+}
+
+// The update of a signal that follows a put.
+struct Flag {
+    const uint64_t *word;
+    uint64_t value;
+    bool adds;
+
+    OXSHMEM_DEVICE void encode(const Link &link, Errand &errand) const {
+        uint32_t bytes = sizeof value;
+        const mlx5::Address target = theirs(link, word, bytes);
+        if (!adds) return errand.flags = mlx5::fenced, errand.write_word(target, value, bytes);
+        errand.atomic(target, mlx5::Operation::add, sizeof value, value, 0);
+        discard_reply(link.queue(), errand, bytes);
+    }
+};
+
+// Whether this thread must `settle` before the source may change, and whether the signal has gone with the data.
+struct Posted {
+    bool borrowed, signalled;
+};
+
+OXSHMEM_COLD void put_word_and_flag(const Link &link, const void *dest, uint64_t value, uint32_t bytes, Flag flag) {
+    Queue &queue = link.queue();
+    const mlx5::Address target = theirs(link, dest, bytes);
+    Errand errand, signal;
+    errand.write_word(target, value, bytes);
+    flag.encode(link, signal);
+    errand.signal = &signal;
+    submit(link, queue, errand);
+}
+
+OXSHMEM_COLD Posted transfer_and_flag(Transfer &&part, Flag flag) {
+    part.plan();
+    const bool by_one_thread = part.bytes != 0 && (part.share.size == 1 || part.bytes <= part.most);
+    const bool sends = by_one_thread && part.share.rank == 0;
+    Errand signal;
+    if (sends) flag.encode(part.link, signal);
+    return {transfer(static_cast<Transfer &&>(part), sends ? &signal : nullptr), by_one_thread};
+}
+
+// Starts a put. If one thread posts all of it, the signal goes too.
+template <class Group, class T>
+OXSHMEM_DEVICE Posted put_and_flag(const Link &link, Group group, const T *dest, const T *source, size_t count,
+                                   Flag flag) {
+    if constexpr (by_value<Group, T>) {
+        if (count == 1)
+            return put_word_and_flag(link, dest, read<Word<sizeof(T)>>(source), sizeof(T), flag), Posted{false, true};
+    }
+    const size_t bytes = count * sizeof(T);
+    return transfer_and_flag(
+        {link, mlx5::rdma_write, (const char *)dest, (char *)source, bytes, group, Finish::after_quiet}, flag);
 }
 
 // No NIC adds floating-point numbers, so this compares and swaps the word around one. A company makes one attempt for

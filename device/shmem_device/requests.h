@@ -70,7 +70,7 @@ struct Request {
     OXSHMEM_DEVICE unsigned slots() const { return (count + 3) / 4; }
 
     // Has a host thread finish all before it first.
-    OXSHMEM_DEVICE void nop() { opcode = mlx5::nop, count = 1; }
+    OXSHMEM_DEVICE void nop() { opcode = mlx5::nop, count = 1, segments[1] = segments[2] = {}; }
 
     // A write or a read, which `set_local` completes.
     OXSHMEM_DEVICE void transfer(Opcode which, Address target) { start(which, 3, target); }

@@ -8,20 +8,12 @@
 
 namespace oxshmem {
 
-// Returns whether this thread must `remote::settle` before the source may change.
-template <class Group, class T>
-OXSHMEM_DEVICE bool start_put(Group group, Call call, T *dest, const T *source, size_t count, int pe, Finish finish) {
-    check_target(call, "dest", dest, count, pe);
-    group.sync();
-    if (is_mapped(call.ctx, pe)) return copy<Source::cached>(group, mapped(call.ctx, dest, pe), source, count), false;
-    const bool borrowed = remote::put(link(call, pe), group, dest, source, count, finish);
-    rejoin(group);
-    return borrowed;
-}
-
 template <class Group, class T>
 OXSHMEM_DEVICE void put(Group group, Call call, T *dest, const T *source, size_t count, int pe, Finish finish) {
-    start_put(group, call, dest, source, count, pe, finish);
+    check_target(call, "dest", dest, count, pe);
+    group.sync();
+    if (is_mapped(call.ctx, pe)) copy<Source::cached>(group, mapped(call.ctx, dest, pe), source, count);
+    else remote::put(link(call, pe), group, dest, source, count, finish), rejoin(group);
     group.sync();
 }
 
@@ -67,15 +59,22 @@ OXSHMEM_DEVICE void get_strided(Group group, Call call, T *dest, const T *source
 template <class Group, class T>
 OXSHMEM_DEVICE void put_signal(Group group, Call call, T *dest, const T *source, size_t count, Signal signal,
                                uint64_t value, int operation, int pe, Scope scope, Finish finish) {
-    const bool borrowed = start_put(group, call, dest, source, count, pe, Finish::after_quiet);
+    check_target(call, "dest", dest, count, pe);
+    check_signal(call, signal, operation, pe);
+    const bool near = is_mapped(call.ctx, pe);
+    const remote::Flag flag{signal.word, value, operation == SHMEM_SIGNAL_ADD};
+    remote::Posted posted{};
     group.sync();
-    if (group.rank() == 0) {
+    if (near) copy<Source::cached>(group, mapped(call.ctx, dest, pe), source, count);
+    else posted = remote::put_and_flag(link(call, pe), group, dest, source, count, flag), rejoin(group);
+    group.sync();
+    if (group.rank() == 0 && !posted.signalled) {
         // Pairs with the acquire that ends a wait. It covers the whole group's stores, through the barrier.
-        if (is_mapped(call.ctx, pe)) fence(Order::release, scope);
+        if (near) fence(Order::release, scope);
         send_signal(call, signal, value, operation, pe, mlx5::fenced);
     }
-    if (finish == Finish::on_return && !is_mapped(call.ctx, pe)) {
-        if (borrowed) remote::settle(link(call, pe));
+    if (finish == Finish::on_return && !near) {
+        if (posted.borrowed) remote::settle(link(call, pe));
         rejoin(group);
         group.sync();
     }

@@ -2,41 +2,32 @@
 //! of atomics on that heap.
 //!
 //! Short operations go to a kernel of one block (serve.cu), which stays for a moment after each batch so that the next
-//! needs no launch. But that kernel cannot start while others fill the GPU or have its time slice, or while the
-//! program is blocked in the driver; and all may be waiting for this very batch. So the host withdraws a batch from a
-//! kernel that is late, and uses the copy engine.
+//! needs no launch. A launch takes longer than the few copies that a short batch comes to. And the kernel cannot start
+//! while others fill the GPU or have its time slice, or while the program is blocked in the driver; and all may be
+//! waiting for this very batch. So while the kernel is not running, short batches go to the copy engine, and so do the
+//! others once it is late.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned};
+use oxshmem_sys::gpu::{self, Context, Function, OwnedStream, Pinned, Transfer};
 
 use super::batch::{Layout, MAX_HEAD, Op, READ, WRITE};
+use super::desk::{Desk, Order};
 use super::launcher::{Launcher, Service};
 use super::post::{GRAIN, Room};
 use crate::error::Result;
 
-/// How long the kernel has to start: about what it takes, and then what the copies would.
+/// The kernel leaves when it has had no batch for this long, since synchronizing the device waits for it.
+pub(super) const IDLE: Duration = Duration::from_micros(100);
+/// About what a launch takes, with waking the launcher; and after how much, besides the copies' time, it is late.
+const LAUNCH: Duration = Duration::from_micros(60);
 const PATIENCE: Duration = Duration::from_micros(200);
-const ONE_COPY: Duration = Duration::from_micros(3);
+/// About what the copy engine takes for each call, and for each copy in it.
+const ONE_CALL: Duration = Duration::from_micros(7);
+const ONE_COPY: Duration = Duration::from_nanos(500);
 /// How often the driver is asked whether a kernel that has not finished ever will.
 const ASK_EVERY: Duration = Duration::from_millis(5);
-
-/// `oxshmem::Desk` in serve.cu. Each side has a cache line to write.
-#[repr(C)]
-struct Desk {
-    /// The batch to carry out, or [`LEAVE`].
-    order: AtomicU64,
-    apart: [u64; 15],
-    /// The last order that was carried out.
-    done: AtomicU64,
-    /// The numbers of the last launches that have started, and that will take no more orders.
-    started: AtomicU64,
-    left: AtomicU64,
-}
-
-const LEAVE: u64 = 0;
 
 pub(super) struct Agent {
     // These two come before the memory that they use.
@@ -46,10 +37,14 @@ pub(super) struct Agent {
     desk: Pinned,
     _scratch: gpu::Buffer,
     service: Service,
-    /// The last launch was late, and will leave as soon as it starts.
-    withdrawn: bool,
-    /// The kernel's order, and when it was given or last asked about; or `None` while a batch is being copied.
-    order: Option<(u64, Instant)>,
+    launched: Instant,
+    order: Order,
+    /// When that was given, or last asked about.
+    given: Instant,
+    /// It followed the one before so soon that a kernel would have stayed for it.
+    brisk: bool,
+    /// The batch has gone to the copy engine.
+    copying: bool,
 }
 
 impl Agent {
@@ -69,116 +64,106 @@ impl Agent {
             service: Service { desk: desk.on_device(), heap, arena, scratch: scratch.address(), launch: 0 },
             desk,
             _scratch: scratch,
-            withdrawn: false,
-            order: None,
+            launched: Instant::now(),
+            order: Order::default(),
+            given: Instant::now(),
+            brisk: false,
+            copying: false,
         })
     }
 
     /// Starts on a batch that has been checked, and whose bulk has come.
     pub fn start(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<()> {
-        self.withdrawn &= !self.has_left();
-        if self.launcher.is_none() || self.withdrawn || ops(room, layout).iter().any(|op| op.is_long()) {
+        if self.launcher.is_none() || ops(room, layout).iter().any(|op| op.is_long()) {
             return self.copy(room, layout);
         }
-        // The number tells it from the last order, which may have had the same room. Relaxed: that one has been seen.
-        let number = (self.desk().done.load(Ordering::Relaxed) as u16).wrapping_add(1);
-        let fields = [number, (room.block.start / GRAIN) as u16, layout.count as u16, layout.head as u16];
-        let order = fields.iter().rfold(0, |order, &field| order << 16 | u64::from(field));
-        // Release: pairs with the kernel's acquire, and publishes the batch.
-        self.desk().order.store(order, Ordering::Release);
-        self.order = Some((order, Instant::now()));
+        let grains = (room.block.start / GRAIN) as u16;
+        // SAFETY: the bulk has come, and the GPU does not have the batch yet.
+        self.order = self.desk().give(self.order, grains, layout, unsafe { room.bytes(0..layout.bulk().end) });
+        let before = std::mem::replace(&mut self.given, Instant::now());
+        (self.brisk, self.copying) = (self.given - before < IDLE, false);
         self.is_done(room, layout).map(drop)
     }
 
     /// Whether the batch that was started is complete. If not, it sees that the batch will be.
     pub fn is_done(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<bool> {
-        let (Some((order, since)), Some(launcher)) = (self.order, &self.launcher) else {
+        if self.copying {
             return self.for_copies.is_idle();
-        };
-        let has_left = self.has_left();
-        // Acquire: pairs with the kernel's release, and covers the reply.
-        if self.desk().done.load(Ordering::Acquire) == order {
+        }
+        let (desk, launch) = (self.desk(), self.service.launch);
+        let has_left = desk.has_left(launch);
+        if desk.has_done(self.order) {
             return Ok(true);
         }
-        if has_left {
-            self.service.launch += 1;
+        if desk.has_started(launch) && !has_left {
+            if self.given.elapsed() > ASK_EVERY {
+                self.launcher().check()?;
+                self.given = Instant::now();
+            }
+            return Ok(false);
+        }
+        let (awaited, copies) = (launch + u64::from(has_left), time_of_copies(ops(room, layout)));
+        let is_late = !has_left && self.launched.elapsed() > PATIENCE + copies;
+        if (copies < LAUNCH || is_late) && desk.withdraw(self.order, awaited) {
+            self.copy(room, layout)?;
+        }
+        if has_left && (self.brisk || !self.copying) {
+            (self.service.launch, self.launched) = (awaited, Instant::now());
             // SAFETY: the launcher is dropped before the desk and the scratch, and the agent before the arena and the heap.
-            unsafe { launcher.launch(self.service) };
-            self.order = Some((order, Instant::now()));
-        } else if self.has_started() {
-            if since.elapsed() > ASK_EVERY {
-                launcher.check()?;
-                self.order = Some((order, Instant::now()));
-            }
-        } else if since.elapsed() > PATIENCE + ONE_COPY * layout.count {
-            // SeqCst, as is the kernel's fence between `started` and `order`: it sees this, or is seen to have started.
-            self.desk().order.store(LEAVE, Ordering::SeqCst);
-            self.withdrawn = !self.has_started();
-            match self.withdrawn {
-                true => self.copy(room, layout)?,
-                false => self.desk().order.store(order, Ordering::SeqCst),
-            }
+            unsafe { self.launcher().launch(self.service) };
         }
         Ok(false)
     }
 
     /// Queues copies that have the batch's effect. An atomic is a read and a write, which no other can come between.
     fn copy(&mut self, room: &mut Room, layout: Layout) -> gpu::Result<()> {
-        self.order = None;
+        self.copying = true;
         let (stream, ops) = (*self.for_copies, ops(room, layout).to_vec());
         let at = |start: u32, len: usize| room.address(&(start as usize..start as usize + len));
-        let end = |op: &Op| (op.offset + u64::from(op.len), if op.kind == WRITE { op.data } else { op.reply } + op.len);
-        let continues = |a: &Op, b: &Op| {
-            let start = (b.offset, if b.kind == WRITE { b.data } else { b.reply });
-            a.kind == b.kind && a.kind >= WRITE && b.step == 0 && end(a) == start
+        let heap = |op: &Op| self.service.heap + op.offset as usize;
+        let transfer = |op: &Op| match op.len as usize {
+            len if op.kind == WRITE => Transfer { dest: heap(op), source: at(op.data, len), len },
+            len => Transfer { dest: at(op.reply, len), source: heap(op), len },
         };
         // The words that this batch has read, with their lengths and values. Each read is a wait, and words repeat.
         let mut known = BTreeMap::<u64, (usize, u64)>::new();
-        for run in ops.chunk_by(continues) {
-            let (op, len) = (run[0], run.iter().map(|op| op.len as usize).sum());
-            let heap = self.service.heap + op.offset as usize;
+        for run in runs(&ops) {
+            let (op, len) = (run[0], run[0].len as usize);
             let value = known.get(&op.offset).filter(|&&(width, _)| width == len).map(|&(_, value)| value);
-            if op.kind != READ {
-                while let Some((&stale, _)) = known.range(op.offset & !7..op.offset + len as u64).next() {
+            for op in run.iter().filter(|op| op.kind != READ) {
+                while let Some((&stale, _)) = known.range(op.offset & !7..op.offset + u64::from(op.len)).next() {
                     known.remove(&stale);
                 }
             }
             // SAFETY: the batch has been checked, and its room stays until the stream is idle.
             unsafe {
-                match op.kind {
-                    WRITE => stream.copy(heap, at(op.data, len), len)?,
-                    READ => stream.copy(at(op.reply, len), heap, len)?,
-                    _ => {
-                        // The operands' place then serves as the host's copy of the word.
-                        let word = at(op.data, 16) as *mut u64;
-                        let atomic = op.atomic(word.cast::<[u64; 2]>().read()).expect("a checked operation");
-                        match value {
-                            Some(value) => word.write(value),
-                            None => stream.copy(word as usize, heap, len).and_then(|()| stream.synchronize())?,
-                        }
-                        let (before, old) = (word.read(), atomic.apply(word.cast()));
-                        if op.reply != 0 {
-                            atomic.width.write(at(op.reply, len) as *mut u8, old);
-                        }
-                        known.insert(op.offset, (len, word.read()));
-                        // Writing back what a fetch has read could undo a put.
-                        if word.read() != before {
-                            stream.copy(heap, word as usize, len)?;
-                        }
-                    }
+                if op.kind >= WRITE {
+                    stream.copy_all(run.iter().map(transfer))?;
+                    continue;
+                }
+                // The operands' place then serves as the host's copy of the word.
+                let word = at(op.data, 16) as *mut u64;
+                let atomic = op.atomic(word.cast::<[u64; 2]>().read()).expect("a checked operation");
+                match value {
+                    Some(value) => word.write(value),
+                    None => stream.copy(word as usize, heap(&op), len).and_then(|()| stream.synchronize())?,
+                }
+                let (before, old) = (word.read(), atomic.apply(word.cast()));
+                if op.reply != 0 {
+                    atomic.width.write(at(op.reply, len) as *mut u8, old);
+                }
+                known.insert(op.offset, (len, word.read()));
+                // Writing back what a fetch has read could undo a put.
+                if word.read() != before {
+                    stream.copy(heap(&op), word as usize, len)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn has_started(&self) -> bool {
-        self.desk().started.load(Ordering::SeqCst) == self.service.launch
-    }
-
-    fn has_left(&self) -> bool {
-        // Acquire: pairs with the kernel's release, so that its last `done` is seen.
-        self.desk().left.load(Ordering::Acquire) == self.service.launch
+    fn launcher(&self) -> &Launcher {
+        self.launcher.as_ref().expect("without one, every batch is copied")
     }
 
     fn desk(&self) -> &Desk {
@@ -189,12 +174,21 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        // Relaxed: it publishes nothing.
-        self.desk().order.store(LEAVE, Ordering::Relaxed);
+        self.desk().close();
     }
 }
 
 fn ops(room: &mut Room, layout: Layout) -> &[Op] {
     // SAFETY: nothing writes the operations once they are in their room.
     bytemuck::cast_slice(unsafe { room.bytes(0..layout.count as usize * size_of::<Op>()) })
+}
+
+/// Each atomic by itself, and the transfers that one call can copy.
+fn runs(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
+    ops.chunk_by(|a, b| a.kind >= WRITE && b.kind >= WRITE && b.step == 0)
+}
+
+fn time_of_copies(ops: &[Op]) -> Duration {
+    let calls = runs(ops).map(|run| if run[0].kind >= WRITE { 1 } else { 2 }).sum::<u32>();
+    ONE_CALL * calls + ONE_COPY * ops.len() as u32
 }

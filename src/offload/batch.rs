@@ -94,8 +94,8 @@ impl Layout {
                         && (op.reply == 0 || within(op.reply, len, &self.reply()))
                 }
             };
-            if !valid {
-                return Err("an operation that reaches outside its batch");
+            if !valid || len == 0 {
+                return Err("an operation that is empty, or reaches outside its batch");
             } else if !fits(op.offset as usize, len, heap) {
                 return Err("an operation past the end of the GPU heap");
             }

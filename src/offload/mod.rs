@@ -8,6 +8,7 @@
 
 mod agent;
 mod batch;
+mod desk;
 mod dialogue;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -51,6 +52,7 @@ pub(crate) fn kernel_source() -> String {
         ("OP_READ", batch::READ.into()),
         ("SERVE_MAX_HEAD", batch::MAX_HEAD),
         ("SERVE_GRAIN", post::GRAIN),
+        ("SERVE_IDLE", agent::IDLE.as_nanos() as usize),
     ];
     constants.map(|(name, value)| format!("#define {name} {value}\n")).concat() + include_str!("serve.cu")
 }

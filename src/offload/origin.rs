@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use oxshmem_sys::gpu::{self, Context, Event, OwnedStream};
+use oxshmem_sys::gpu::{self, Context, Event, OwnedStream, Transfer};
 
 use super::batch::Batch;
 use super::post::{Arena, Heading, Message, Post, Room, SHARE, Subject};
@@ -86,7 +86,7 @@ struct Flight {
     ticket: Option<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     /// The GPU is filling the bulk.
     Gathering,
@@ -128,7 +128,7 @@ impl Origin {
 
     /// Whether it has any to which `pe` has not answered.
     pub fn awaits(&self, pe: usize) -> bool {
-        self.flights.values().any(|flight| flight.path.pe == pe)
+        self.flights.values().any(|flight| flight.path.pe == pe && flight.stage < Stage::Answered)
     }
 
     /// All of `ring`'s batches with lower serial numbers than this are complete.
@@ -258,26 +258,24 @@ impl Origin {
         if !heading.encloses_reply() {
             heading.ticket = post.expect_parcel(pe, &room, layout.reply());
         }
-        let mut copies = false;
+        let mut copies = Vec::new();
         for (part, source) in batch.sources() {
-            let dest = room.address(&part);
-            // SAFETY: the room stays until the copy is complete, and the source until its request is.
-            unsafe {
-                match source {
-                    Local::Host(source) => crate::mem::copy(dest as *mut u8, source as *const u8, part.len()),
-                    Local::Device(source) => self.stream.copy(dest, source, part.len()).map(|()| copies = true)?,
-                }
+            let (dest, len) = (room.address(&part), part.len());
+            match source {
+                // SAFETY: the room is fresh, and the source stays until its request is complete.
+                Local::Host(source) => unsafe { crate::mem::copy(dest as *mut u8, source as *const u8, len) },
+                Local::Device(source) => copies.push(Transfer { dest, source, len }),
             }
         }
+        // SAFETY: the room stays until the copies are complete, and so do the sources.
+        let copies = unsafe { self.copy(serial, copies) }?;
         if !heading.encloses_bulk() {
             // The target finds room while the GPU copies.
             // SAFETY: the copies are into the bulk.
             post.send_letter(pe, &heading, unsafe { room.bytes(head) }, false);
         }
         let mut flight = Flight { path, batch, heading, room, stage: Stage::Gathering, ticket: None };
-        if copies {
-            self.await_copies(serial)?
-        } else {
+        if !copies {
             flight.gathered(post)
         }
         self.flights.insert(serial, flight);
@@ -286,7 +284,7 @@ impl Origin {
 
     fn deliver(&mut self, serial: u64) -> gpu::Result<()> {
         let mut flight = self.flights.remove(&serial).expect("the caller found it");
-        let (home, mut copies, mut forwards) = (Path { pe: self.me, ..flight.path }, false, false);
+        let (home, mut copies, mut forwards) = (Path { pe: self.me, ..flight.path }, Vec::new(), false);
         for (part, dest) in flight.batch.fetches() {
             // SAFETY: the reply has come, and stays until the copies are complete. The decoder checked `dest`.
             unsafe {
@@ -298,7 +296,7 @@ impl Origin {
                         forwards = true;
                     }
                     Local::Device(dest) => {
-                        self.stream.copy(dest, data.as_ptr() as usize, data.len()).map(|()| copies = true)?
+                        copies.push(Transfer { dest, source: data.as_ptr() as usize, len: data.len() })
                     }
                 }
             }
@@ -306,9 +304,10 @@ impl Origin {
         if let Some(open) = self.traffic(home).open.filter(|_| forwards) {
             self.forwarded.push((serial, self.open[open].1));
         }
-        flight.stage = if copies { Stage::Delivering } else { Stage::Delivered };
+        // SAFETY: as above.
+        flight.stage = if unsafe { self.copy(serial, copies) }? { Stage::Delivering } else { Stage::Delivered };
         self.flights.insert(serial, flight);
-        if copies { self.await_copies(serial) } else { Ok(()) }
+        Ok(())
     }
 
     /// Writes `data` into this PE's heap, by way of the open batch on the path that leads `home`.
@@ -338,9 +337,20 @@ impl Origin {
         self.spare_batches.push(batch);
     }
 
-    fn await_copies(&mut self, serial: u64) -> gpu::Result<()> {
+    /// Queues a flight's copies, and says whether it has any.
+    ///
+    /// # Safety
+    /// Their ranges stay valid until the flight has left `copying`.
+    unsafe fn copy(&mut self, serial: u64, copies: Vec<Transfer>) -> gpu::Result<bool> {
+        if copies.is_empty() {
+            return Ok(false);
+        }
         let event = self.spare_events.pop().map_or_else(|| Event::new(self.context), Ok)?;
-        self.stream.record(&event).map(|()| self.copying.push_back((serial, event)))
+        // SAFETY: the caller's.
+        unsafe { self.stream.copy_all(copies) }?;
+        self.stream.record(&event)?;
+        self.copying.push_back((serial, event));
+        Ok(true)
     }
 }
 

@@ -15,6 +15,8 @@ const MAX_TRANSFER: usize = 1 << 30;
 const INLINE: u32 = 1 << 31;
 /// The bits of the control segment's byte 11 that ask for a fence.
 const FENCES: u8 = 0xe0;
+/// The bit of it that asks for a completion.
+const SIGNALLED: u8 = 0x08;
 
 /// What a request's local key says of its local address. The remote key is the target's number.
 pub(super) mod key {
@@ -92,16 +94,35 @@ impl Action<'_> {
     }
 }
 
-/// How many slots the request that starts with `slot` claims to take.
+/// How many bytes the request that starts with `slot` claims to have.
+pub(super) fn len(slot: &[u8]) -> usize {
+    usize::from(slot[7]) * SEGMENT
+}
+
+/// How many slots that is.
 pub(super) fn slots(slot: &[u8]) -> usize {
-    if usize::from(slot[7]) * SEGMENT > SLOT_BYTES { 2 } else { 1 }
+    if len(slot) > SLOT_BYTES { 2 } else { 1 }
+}
+
+/// Whether it is the last before a doorbell.
+pub(super) fn is_signalled(request: &[u8]) -> bool {
+    request[11] & SIGNALLED != 0
+}
+
+/// Whether it names none of the program's memory on this PE: it carries its data, or fetches into a landing cell.
+pub(super) fn stands_alone(request: &[u8]) -> bool {
+    match request.as_chunks::<SEGMENT>().0 {
+        [control, _, data, ..] if control[3] == opcode::RDMA_WRITE => data[0] & INLINE.to_be_bytes()[0] != 0,
+        [_, _, .., memory] => memory[4..8] == key::LANDING.to_be_bytes(),
+        _ => false,
+    }
 }
 
 /// The request in `bytes`, which were found at slot number `index`. An error says what they are instead.
 #[inline]
 pub(super) fn decode<'a>(bytes: &'a [u8; LONGEST], index: u16, bounds: &Bounds) -> Result<Request<'a>, String> {
     let number = |at: usize, len: usize| bytes[at..at + len].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    let (modifier, opcode, len) = (bytes[0], bytes[3], usize::from(bytes[7]) * SEGMENT);
+    let (modifier, opcode, len) = (bytes[0], bytes[3], len(bytes));
     if number(1, 2) != u64::from(index) {
         return Err(format!("request number {} in the place of number {index}", number(1, 2)));
     }

@@ -1,4 +1,8 @@
 //! The consumer's end of one send ring. All that the host touches of it is in pinned memory.
+//!
+//! A kernel fills slots, waits in a fence, and then stores their number in the doorbell record. Only requests that name the
+//! heap or a host buffer need that fence. So the host blanks each slot that it has read, and takes the others as soon as
+//! none of their words is blank.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,6 +16,11 @@ use super::request::{self, Bounds, LONGEST, Request, key};
 
 /// The most that one request fetches into a landing cell.
 const CELL: usize = 256;
+
+/// A request that happens to have this word merely waits for the record.
+const BLANK: u64 = 0xd1ce_0b1a_4c5e_97a3;
+/// Requests are taken ahead of the record only if their doorbell is for about this few slots.
+const FEW: u64 = 4;
 
 // Where things are in a ring's memory. Each writer has cache lines of its own.
 const RECORD: usize = 0;
@@ -36,7 +45,11 @@ impl Ring {
             let start = std::mem::replace(end, *end + len(depth));
             Some(Self { memory: memory.clone(), start, depth, completed: 0.into() })
         });
-        Ok(rings.inspect(|ring| ring.report(0, Outcome::Nothing)).collect())
+        let prepare = |ring: &Self| {
+            ring.report(0, Outcome::Nothing);
+            (0..ring.depth as u64).for_each(|index| ring.blank(index));
+        };
+        Ok(rings.inspect(prepare).collect())
     }
 
     /// The kernels' record of it. `claims` is zeroed GPU memory, of a `u32` for each slot.
@@ -96,13 +109,49 @@ impl Ring {
         unsafe { AtomicU32::from_ptr(self.on_host(offset).cast()) }
     }
 
-    /// Copies a slot that has been filled, so that a faulty kernel cannot change it once it is checked.
     #[inline]
-    fn copy_slot(&self, index: u64, dest: &mut [u8]) {
-        let offset = SLOTS + (index as usize & (self.depth - 1)) * SLOT_BYTES;
-        // SAFETY: the slot is within the ring, and aligned.
-        let slot = unsafe { self.on_host(offset).cast::<[u128; SLOT_BYTES / 16]>().read_volatile() };
-        dest.copy_from_slice(bytemuck::bytes_of(&slot));
+    fn slot(&self, index: u64) -> &[AtomicU64; SLOT_BYTES / 8] {
+        // SAFETY: the slot is within the ring, and aligned, and kernels store whole words.
+        unsafe { &*self.on_host(SLOTS + (index as usize & (self.depth - 1)) * SLOT_BYTES).cast() }
+    }
+
+    /// Copies the request at `index`, so that a faulty kernel cannot change it once it is checked. Returns its end.
+    #[inline]
+    fn copy_request(&self, index: u64, dest: &mut [u8; LONGEST]) -> u64 {
+        let copy_slot = |index: u64, dest: &mut [u8]| {
+            for (word, dest) in self.slot(index).iter().zip(dest.as_chunks_mut().0) {
+                // Relaxed: the record orders it, or else the word's own value says that it has come.
+                *dest = word.load(Ordering::Relaxed).to_ne_bytes();
+            }
+        };
+        copy_slot(index, dest);
+        let slots = request::slots(dest) as u64;
+        if slots > 1 {
+            copy_slot(index + 1, &mut dest[SLOT_BYTES..]);
+        }
+        index + slots
+    }
+
+    #[inline]
+    fn blank(&self, index: u64) {
+        // Relaxed: the completion's release hands the slot back.
+        self.slot(index).iter().for_each(|word| word.store(BLANK, Ordering::Relaxed));
+    }
+
+    /// The end of the requests that will share the next doorbell, if they need not wait for it; or else their `start`.
+    #[inline]
+    fn written(&self, start: u64) -> u64 {
+        let (mut index, mut bytes) = (start, [0; LONGEST]);
+        while index < start + FEW && self.slot(index)[0].load(Ordering::Relaxed) != BLANK {
+            index = self.copy_request(index, &mut bytes);
+            let Some(request) = bytes.get(..request::len(&bytes)) else { break };
+            if request.as_chunks().0.contains(&BLANK.to_ne_bytes()) || !request::stands_alone(request) {
+                break;
+            } else if request::is_signalled(request) {
+                return index;
+            }
+        }
+        start
     }
 }
 
@@ -111,6 +160,8 @@ pub(super) struct Reader<'a> {
     ring: &'a Ring,
     /// How many slots have been read.
     taken: u64,
+    /// How many the record showed last. Completions never pass it.
+    recorded: u64,
     /// Runs of requests that are not complete, oldest first.
     runs: VecDeque<Run>,
 }
@@ -124,7 +175,7 @@ struct Run {
 
 impl<'a> Reader<'a> {
     pub fn new(ring: &'a Ring) -> Self {
-        Self { ring, taken: 0, runs: VecDeque::new() }
+        Self { ring, taken: 0, recorded: 0, runs: VecDeque::new() }
     }
 
     /// Hands the new requests to `take`, up to about `most` slots, and says whether there were any. `take` returns how
@@ -136,8 +187,10 @@ impl<'a> Reader<'a> {
         limits: impl FnOnce() -> (usize, Range<usize>),
         mut take: impl FnMut(Request) -> u64,
     ) -> Result<bool, String> {
-        let (ring, made) = (self.ring, self.ring.made(self.taken));
-        if made == self.taken {
+        let ring = self.ring;
+        self.recorded = ring.made(self.recorded);
+        let made = if self.recorded == self.taken { ring.written(self.taken) } else { self.recorded };
+        if made <= self.taken {
             return Ok(false);
         }
         // Relaxed: only this thread stores it.
@@ -153,13 +206,11 @@ impl<'a> Reader<'a> {
         let mut run = Run { last: 0..self.taken, batches: 0 };
         while run.last.end < end {
             let index = run.last.end;
-            ring.copy_slot(index, &mut bytes[..SLOT_BYTES]);
-            run.last = index..index + request::slots(&bytes) as u64;
+            run.last = index..ring.copy_request(index, &mut bytes);
             if run.last.end > made {
                 return Err("half of a request".into());
-            } else if run.last.end > index + 1 {
-                ring.copy_slot(index + 1, &mut bytes[SLOT_BYTES..]);
             }
+            run.last.clone().for_each(|index| ring.blank(index));
             run.batches = take(request::decode(&bytes, index as u16, &bounds)?);
         }
         self.taken = run.last.end;
@@ -173,7 +224,7 @@ impl<'a> Reader<'a> {
     /// Tells the kernels what follows from this ring's part of the first `batches` being complete.
     #[inline]
     pub fn complete(&mut self, batches: u64) {
-        let count = self.runs.partition_point(|run| run.batches <= batches);
+        let count = self.runs.partition_point(|run| run.batches <= batches && run.last.end <= self.recorded);
         if let Some(run) = self.runs.drain(..count).next_back() {
             // Release: pairs with the Acquire in `Ring::caught_up`.
             self.ring.completed.store(run.last.end, Ordering::Release);

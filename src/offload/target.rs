@@ -88,28 +88,33 @@ impl Target {
             moved = true;
         }
 
+        self.dialogue.watch(|pe| origin.has_requests_for(pe));
         if let Some(job) = &mut self.running
             && !self.agent.is_done(&mut job.room, job.heading.layout)?
         {
             return Ok(moved);
         }
-        if let Some(job @ Job { from, heading, .. }) = self.running.take() {
-            // A kernel waits for a reply, and to have its source back; and if this PE waits too, neither may hold back.
-            let urgent = heading.layout.reply > heading.layout.head || post.is_own(from) || origin.awaits(from);
-            self.dialogue.heard(from, urgent, Instant::now());
+        if let Some(job) = self.running.take() {
             self.finished.push(job);
             moved = true;
         }
         // The GPU starts on the next batch while this one's answer is sent.
         self.running = self.next_job();
-        if let Some(job) = &mut self.running {
-            self.agent.start(&mut job.room, job.heading.layout)?;
+        if let Some(Job { from, heading, room }) = &mut self.running {
+            self.agent.start(room, heading.layout)?;
+            // A kernel waits for a reply, and to have its source back; and if this PE waits too, neither may hold back.
+            let urgent = heading.layout.reply > heading.layout.head || post.is_own(*from) || origin.awaits(*from);
+            self.dialogue.heard(*from, urgent);
             moved = true;
         }
         // A signal comes right behind its data. Sending takes longer than applying it, so one send answers both.
         let [last, next] = [self.finished.last(), self.running.as_ref()].map(|job| job.map(|job| job.from));
-        let expects_a_put = self.dialogue.expects_a_put(|pe| origin.has_requests_for(pe), Instant::now);
-        let waits = if next.is_some() { last == next && self.finished.len() < ANSWERS } else { expects_a_put };
+
+        let waits = if next.is_some() {
+            last == next && self.finished.len() < ANSWERS
+        } else {
+            self.dialogue.expects_a_put(Instant::now)
+        };
         if let Some(last) = last.filter(|_| !waits) {
             self.answer(post, origin.has_requests_for(last));
             moved = true;

@@ -42,7 +42,7 @@ struct Note {
 
 impl Note {
     fn seal(&self, team: u64) -> u64 {
-        hash((team, self.number, self.call, self.history))
+        foldhash::quality::FixedState::default().hash_one((team, self.number, self.call, self.history))
     }
 
     /// Whether it is the last that its member will make of `team`.
@@ -50,10 +50,6 @@ impl Note {
         let is_call = |kind| self.call == Call::new(kind, 0).to_bits();
         self.seal == self.seal(team) && (is_call(Kind::Finalize) || is_call(Kind::Destroy))
     }
-}
-
-fn hash(value: impl std::hash::Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// One team's part of the journal.
@@ -137,7 +133,7 @@ impl Chapter {
             return;
         }
         let (number, call) = (self.last.number + 1, call.to_bits());
-        self.last = Note { number, call, history: hash((self.last.history, call)), seal: 0 };
+        self.last = Note { number, call, history: Call::chain(self.last.history, call), seal: 0 };
         self.last.seal = self.last.seal(team);
         let place = self.page + number as usize % (size_of::<Page>() / size_of::<Note>()) * size_of::<Note>();
         // SAFETY: the place is within the team's page.

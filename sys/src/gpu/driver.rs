@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::library::{Library, output, output_text};
-use super::table::{self, CudaOnly, HipOnly, Shared};
+use super::table::{self, CudaOnly, CudaRecent, HipOnly, Shared};
 use super::{Error, Result, hsa};
 
 /// Whose GPUs these are. The value is the vendor's column in the table of functions.
@@ -44,6 +44,7 @@ pub(super) enum Native {
 pub struct Driver {
     pub(super) api: Shared,
     pub(super) native: Native,
+    pub(super) recent: Option<CudaRecent>,
     pub(super) version: c_int,
     count: usize,
     /// Relaxed: it orders nothing.
@@ -64,12 +65,13 @@ impl Driver {
 
     fn load(vendor: Vendor) -> Result<Self> {
         let (api, native) = Self::functions(vendor)?;
+        let recent = if vendor == Vendor::Nvidia { CudaRecent::load(cuda_library()?, 0).ok() } else { None };
         // SAFETY: each call takes a constant or a valid out-parameter. `init` fails where no device is visible.
         unsafe {
             api.init(0)?;
             let version = output(|version| api.version(version))?;
             let count = output(|count| api.device_count(count))? as usize;
-            Ok(Self { api, native, version, count, abandoned: false.into() })
+            Ok(Self { api, native, recent, version, count, abandoned: false.into() })
         }
     }
 

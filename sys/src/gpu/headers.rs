@@ -49,7 +49,9 @@ fn assertions(prefixes: &[&str]) -> String {
     let is_theirs = |name: &&&str| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let mut text = String::new();
     let tables = [Shared::SIGNATURES, CudaOnly::SIGNATURES, HipOnly::SIGNATURES, Rtc::SIGNATURES, Hsa::SIGNATURES];
-    for (names, parameters) in [&tables.concat(), CudaDirect::SIGNATURES, HsaDirect::SIGNATURES].concat() {
+    for (names, parameters) in
+        [&tables.concat(), CudaRecent::SIGNATURES, CudaDirect::SIGNATURES, HsaDirect::SIGNATURES].concat()
+    {
         let parameters: Vec<_> = parameters.iter().map(|(size, pointee)| format!("P<{size}, {pointee}>")).collect();
         for name in names.iter().filter(is_theirs) {
             // A macro would mean that the header has moved on to another version of the function.
@@ -107,6 +109,10 @@ fn the_table_agrees_with_the_cuda_headers() {
         assert_eq!(complaints(&hidden), None);
     }
     text += &memory_structs("CUmemAllocationProp", "requestedHandleTypes", "CUmemAccessDesc");
+    text += &offsets(
+        "CUmemcpyAttributes",
+        &[("srcAccessOrder", offset_of!(CopyAttributes, order)), ("flags", offset_of!(CopyAttributes, flags))],
+    );
     for member in ["CUstreamMemOpWaitValueParams_st", "CUstreamMemOpWriteValueParams_st"] {
         let fields = [
             ("operation", offset_of!(MemoryOpParams, operation)),

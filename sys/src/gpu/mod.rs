@@ -25,7 +25,7 @@ pub use driver::{Device, Driver, Vendor};
 pub use host::{MemoryKind, Pinned, Registration};
 pub use memory::{Buffer, Chunk, Window};
 pub use module::{Function, Module, Shape};
-pub use stream::{Event, Graph, MemoryOp, OwnedStream, Stream};
+pub use stream::{Event, Graph, MemoryOp, OwnedStream, Stream, Transfer};
 
 /// Why a GPU call failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

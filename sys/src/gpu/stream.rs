@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::driver::Native;
 use super::library::output;
-use super::table::{self, Handle, MemoryOpParams};
+use super::table::{self, CopyAttributes, Handle, MemoryOpParams};
 use super::{Context, Error, Result};
 
 /// A stream that somebody else owns.
@@ -13,6 +13,15 @@ use super::{Context, Error, Result};
 pub struct Stream {
     pub(super) context: Context,
     pub(super) raw: usize,
+}
+
+/// One of the copies of [`Stream::copy_all`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "as for `Stream::copy`")]
+pub struct Transfer {
+    pub dest: usize,
+    pub source: usize,
+    pub len: usize,
 }
 
 /// A write or a wait on a 64-bit word, which a CUDA stream carries out with no kernel.
@@ -72,6 +81,31 @@ impl Stream {
                 Native::Hip(hip) => hip.copy(dest, source, len, table::HIP_COPY_INFERRED, self.as_raw()),
             }
         })
+    }
+
+    /// Queues copies between GPU memory and pinned memory, which happen in any order. Where the driver takes them in one
+    /// call, each costs a small part of a [`copy`](Self::copy).
+    ///
+    /// # Safety
+    /// As for `copy`, and the stream is not the default one.
+    pub unsafe fn copy_all(self, transfers: impl IntoIterator<Item = Transfer>) -> Result<()> {
+        let (mut dests, mut sources, mut lens) = (Vec::new(), Vec::new(), Vec::new());
+        for Transfer { dest, source, len } in transfers {
+            match (dests.last(), sources.last(), lens.last_mut()) {
+                (Some(&to), Some(&from), Some(last)) if (to + *last, from + *last) == (dest, source) => *last += len,
+                _ => _ = (dests.push(dest), sources.push(source), lens.push(len)),
+            }
+        }
+        let Some(cuda) = self.context.device().driver.recent.as_ref().filter(|_| lens.len() > 1) else {
+            // SAFETY: the caller's.
+            return (0..lens.len()).try_for_each(|k| unsafe { self.copy(dests[k], sources[k], lens[k]) });
+        };
+        let (order, flags) = (table::CUDA_COPY_IN_STREAM_ORDER, table::CUDA_COPY_BESIDE_KERNELS);
+        let (mut attributes, count) = (CopyAttributes { order, hints: [0; 4], flags }, lens.len());
+        let [dests, sources, lens] = [&mut dests, &mut sources, &mut lens].map(|list| list.as_mut_ptr());
+        // SAFETY: the caller vouches for the ranges, and the one set of attributes starts at the first copy.
+        self.context
+            .with(|_| unsafe { cuda.copy_all(dests, sources, lens, count, &mut attributes, &mut 0, 1, self.as_raw()) })
     }
 
     /// Queues zeroing GPU memory.

@@ -105,6 +105,16 @@ functions! {
 }
 
 functions! {
+    /// What drivers have since CUDA 13.
+    struct CudaRecent {
+        copy_all = cuMemcpyBatchAsync_v2 (
+            dests: *mut usize, sources: *mut usize, lens: *mut usize, count: usize, attributes: *mut CopyAttributes,
+            first_copies: *mut usize, n_attributes: usize, stream: Handle
+        );
+    }
+}
+
+functions! {
     /// What CUDA adds for a NIC.
     struct CudaDirect {
         export = cuMemGetHandleForAddressRange (fd: *mut c_void, address: Handle, len: usize, kind: c_int, flags: u64);
@@ -202,6 +212,8 @@ constants! {
     CUDA_HANDLE_DMABUF: c_int = 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
     CUDA_REGISTER_IO: c_uint = 4, CU_MEMHOSTREGISTER_IOMEMORY;
     CUDA_STACK_SIZE: c_int = 0, CU_LIMIT_STACK_SIZE;
+    CUDA_COPY_IN_STREAM_ORDER: c_int = 1, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    CUDA_COPY_BESIDE_KERNELS: c_uint = 1, CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
     CUDA_OP_WAIT: c_int = 4, CU_STREAM_MEM_OP_WAIT_VALUE_64;
     CUDA_OP_WRITE: c_int = 5, CU_STREAM_MEM_OP_WRITE_VALUE_64;
     CUDA_WAIT_AT_LEAST: c_uint = 0, CU_STREAM_WAIT_VALUE_GEQ;
@@ -246,6 +258,14 @@ pub(super) struct Access {
     pub location_kind: c_int,
     pub device: c_int,
     pub flags: c_int,
+}
+
+/// `CUmemcpyAttributes`
+#[repr(C)]
+pub(super) struct CopyAttributes {
+    pub order: c_int,
+    pub hints: [c_int; 4],
+    pub flags: c_uint,
 }
 
 /// `CUstreamBatchMemOpParams`, as a wait or a write, which are laid out alike.

@@ -151,6 +151,14 @@ export! {
     }
 
     cuMemcpyAsync(dest: usize, source: usize, len: usize, stream: Stream) { copy(dest, source, len, stream)? }
+    cuMemcpyBatchAsync_v2(
+        dests: *const usize, sources: *const usize, lens: *const usize, count: usize, attributes: &[u32; 6],
+        first: &usize, n_attributes: usize, stream: Stream
+    ) {
+        require(stream.is_some() && (attributes[0], *first, n_attributes) == (1, 0, 1), INVALID_VALUE)?;
+        // They may happen in any order.
+        (0..count).rev().try_for_each(|k| copy(*dests.add(k), *sources.add(k), *lens.add(k), stream))?
+    }
     hipMemcpyAsync(dest: usize, source: usize, len: usize, _kind: i32, stream: Stream) { copy(dest, source, len, stream)? }
     cuMemsetD8Async | hipMemsetD8Async(dest: usize, byte: u8, len: usize, stream: Stream) {
         require(memory::kind_of(dest + len - 1).is_some(), INVALID_VALUE)?;
