@@ -183,8 +183,10 @@ int main() {
     bench.latency("kernel: p + quiet", p_and_quiet<>);
     bench.latency_after_a_pause();
     bench.latency("kernel: fetch-add", fetch_add);
-    bench.latency("kernel: put with signal, and back", ping_pong<>);
-    bench.latency("kernel: p, and back", bare_ping_pong);
+    if (shmemx_gpu_kernels_overlap()) {
+        bench.latency("kernel: put with signal, and back", ping_pong<>);
+        bench.latency("kernel: p, and back", bare_ping_pong);
+    }
     const double network = bench.host_round_trip();
     bench.report("sum of its parts", network + 2 * bench.bus_round_trip(), "us");
     for (const int blocks : {4, 64})

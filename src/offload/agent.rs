@@ -31,7 +31,7 @@ const ASK_EVERY: Duration = Duration::from_millis(5);
 
 pub(super) struct Agent {
     // These two come before the memory that they use.
-    /// A program without a run-time compiler makes do with copies.
+    /// Without a kernel, copies do all the work.
     launcher: Option<Launcher>,
     for_copies: OwnedStream,
     desk: Pinned,

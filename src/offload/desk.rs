@@ -122,3 +122,47 @@ impl Desk {
         self.left.load(Ordering::Acquire) == launch
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::batch::Batch;
+    use super::super::request::{Access, Action, Local};
+    use super::*;
+    use crate::mem::{Atomic, Width};
+
+    /// The errands of a batch of actions, each with its offset and whether it is fenced.
+    fn errands(actions: &[(usize, bool, Action)]) -> Option<Vec<[u64; 3]>> {
+        let (mut batch, mut errands) = (Batch::default(), Default::default());
+        for &(offset, fenced, action) in actions {
+            assert_eq!(batch.push(Access { pe: 0, offset, fenced, action }), None);
+        }
+        let (layout, mut bytes) = (batch.layout(), [0; 1024]);
+        batch.write_head(&mut bytes);
+        let count = errands_of(layout, &bytes, &mut errands)?;
+        Some(errands[..count].iter().map(|errand| errand.0.map(|part| part & ((1 << 48) - 1))).collect())
+    }
+
+    #[test]
+    fn a_put_becomes_whole_words_and_its_signal_a_step_of_its_own() {
+        let data: [u8; 40] = std::array::from_fn(|index| index as u8);
+        let put = |offset, len| (offset, false, Action::WriteInline(&data[..len]));
+        let signal = (256, true, Action::WriteInline(&[0xff; 8]));
+        let expected = [[4, 0x0302_0100, 0x1_0000_0000], [8, 0x0706_0504, 0x1_0000_0000]];
+        assert_eq!(errands(&[put(4, 8)]).unwrap(), expected);
+        let expected = [[8, 0x0504_0302_0100, 0x101_0000_0706], [256, 0xffff_ffff_ffff, 0x301_0000_ffff]];
+        assert_eq!(errands(&[put(8, 8), signal]).unwrap(), expected);
+        assert_eq!(errands(&[put(8, 32), signal]).unwrap().len(), ERRANDS);
+        for unsuited in [put(8, 40), put(4, 20), put(2, 4), put(8, 7)] {
+            assert_eq!(errands(&[unsuited, signal]), None);
+        }
+    }
+
+    #[test]
+    fn fetches_name_their_place_in_the_reply_and_a_comparison_takes_a_second_errand() {
+        let read = (16, false, Action::Read { dest: Local::Host(1), len: 16 });
+        assert_eq!(errands(&[read]).unwrap(), [[16, 0, 0x100_0020_0000], [24, 0, 0x100_0028_0000]]);
+        let atomic = Atomic { op: AtomicOp::CompareSwap, width: Width::W32, operand: 6, compare: 5 };
+        let swap = (20, false, Action::Atomic { atomic, old: Some(Local::Host(1)) });
+        assert_eq!(errands(&[swap]).unwrap(), [[20, 6, 0x3_0034_0000], [0, 5, 0x3_0000_0000]]);
+    }
+}

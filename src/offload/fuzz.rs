@@ -22,11 +22,14 @@ pub fn ring(bytes: &[u8]) {
         let (mut slots, len) = ([0; LONGEST], rest.len().min(request::slots(rest) * SLOT_BYTES));
         slots[..len].copy_from_slice(&rest[..len]);
         rest = &rest[len..];
+        let is_early = request::needs_no_doorbell(&slots);
         match request::decode(&slots, u16::from_be_bytes([slots[1], slots[2]]), &BOUNDS) {
             Ok(Request::Access(access)) => {
                 // The last segment has the key, unless the data is inline.
                 let key = &slots[usize::from(slots[7]) * 16 - 12..][..4];
                 assert_within_bounds(access, key == request::key::HOST.to_be_bytes());
+                let is_inline = matches!(access.action, Action::WriteInline(_));
+                assert!(!is_early || is_inline || key == request::key::LANDING.to_be_bytes());
                 asked += access.action.len();
                 let mut left = batch.push(access);
                 while let Some(access) = left {
@@ -129,6 +132,23 @@ mod tests {
             (0x0a, &[0, 0, 0, 0], "unknown opcode 0x0a"),
         ] {
             decode(opcode, 0, words, |action| assert!(action.as_ref().unwrap_err().contains(cause), "{action:?}"));
+        }
+    }
+
+    #[test]
+    fn a_request_goes_before_its_doorbell_only_when_every_word_has_come_and_it_names_no_buffer() {
+        let (put, get) = (&[0, 0, pair(0x8000_0020, 1), 2, 3, 4, 5, 0][..], &[0, 0, pair(8, 3), 4096][..]);
+        for (opcode, words) in [(0x08, put), (0x10, get), (0x12, &[0, 0, 1, 0, pair(8, 3), 4096])] {
+            let whole = encode(opcode, 0, words);
+            assert!(request::needs_no_doorbell(&whole));
+            for missing in 0..2 + words.len() {
+                let mut part = whole.clone();
+                part[8 * missing..][..8].copy_from_slice(&request::BLANK.to_ne_bytes());
+                assert!(!request::needs_no_doorbell(&part), "word {missing} of opcode {opcode}");
+            }
+        }
+        for (opcode, key) in [(0x08, 1), (0x08, 2), (0x10, 1), (0x10, 2)] {
+            assert!(!request::needs_no_doorbell(&encode(opcode, 0, &[0, 0, pair(8, key), 64])));
         }
     }
 

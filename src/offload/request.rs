@@ -10,6 +10,8 @@ use crate::mem::{Atomic, AtomicOp, Width};
 
 /// No request takes more than two slots.
 pub(super) const LONGEST: usize = 2 * SLOT_BYTES;
+/// What the host leaves in each word of a slot that it has read. A request that has such a word waits for its doorbell.
+pub(super) const BLANK: u64 = 0xd1ce_0b1a_4c5e_97a3;
 const SEGMENT: usize = 16;
 const MAX_TRANSFER: usize = 1 << 30;
 const INLINE: u32 = 1 << 31;
@@ -95,7 +97,7 @@ impl Action<'_> {
 }
 
 /// How many bytes the request that starts with `slot` claims to have.
-pub(super) fn len(slot: &[u8]) -> usize {
+fn len(slot: &[u8]) -> usize {
     usize::from(slot[7]) * SEGMENT
 }
 
@@ -109,9 +111,12 @@ pub(super) fn is_signalled(request: &[u8]) -> bool {
     request[11] & SIGNALLED != 0
 }
 
-/// Whether it names none of the program's memory on this PE: it carries its data, or fetches into a landing cell.
-pub(super) fn stands_alone(request: &[u8]) -> bool {
+/// Whether all of it has come, and it names none of the program's memory on this PE: it carries its data, or fetches
+/// into a landing cell.
+pub(super) fn needs_no_doorbell(slots: &[u8]) -> bool {
+    let request = slots.get(..len(slots)).unwrap_or_default();
     match request.as_chunks::<SEGMENT>().0 {
+        _ if request.as_chunks().0.contains(&BLANK.to_ne_bytes()) => false,
         [control, _, data, ..] if control[3] == opcode::RDMA_WRITE => data[0] & INLINE.to_be_bytes()[0] != 0,
         [_, _, .., memory] => memory[4..8] == key::LANDING.to_be_bytes(),
         _ => false,

@@ -12,13 +12,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use oxshmem_device::{COMPLETION_WORD, Outcome, Queue, SLOT_BYTES, completion_word};
 use oxshmem_sys::gpu::{self, Context, Pinned};
 
-use super::request::{self, Bounds, LONGEST, Request, key};
+use super::request::{self, BLANK, Bounds, LONGEST, Request, key};
 
 /// The most that one request fetches into a landing cell.
 const CELL: usize = 256;
 
-/// A request that happens to have this word merely waits for the record.
-const BLANK: u64 = 0xd1ce_0b1a_4c5e_97a3;
 /// Requests are taken ahead of the record only if their doorbell is for about this few slots.
 const FEW: u64 = 4;
 
@@ -144,10 +142,9 @@ impl Ring {
         let (mut index, mut bytes) = (start, [0; LONGEST]);
         while index < start + FEW && self.slot(index)[0].load(Ordering::Relaxed) != BLANK {
             index = self.copy_request(index, &mut bytes);
-            let Some(request) = bytes.get(..request::len(&bytes)) else { break };
-            if request.as_chunks().0.contains(&BLANK.to_ne_bytes()) || !request::stands_alone(request) {
+            if !request::needs_no_doorbell(&bytes) {
                 break;
-            } else if request::is_signalled(request) {
+            } else if request::is_signalled(&bytes) {
                 return index;
             }
         }

@@ -117,7 +117,13 @@ impl Gpu {
             n_pes: self.n_pes,
             // Relaxed: a request for a new part comes after the barrier that ends its allocation.
             heap: Box::new(move || base..base + control.heap_size.load(Ordering::Relaxed)),
-            kernel: self.kernels.as_ref().ok().map(|kernels| kernels.function(Kernel::Serve)),
+            // Where PEs take turns on a GPU, it would cost the kernel that waits for it a time slice.
+            kernel: self
+                .kernels
+                .as_ref()
+                .ok()
+                .filter(|_| self.sharing.overlap)
+                .map(|kernels| kernels.function(Kernel::Serve)),
             on_fault: Box::new(on_fault),
         };
         let for_tests = std::env::var("OXSHMEM_TEST_RING_DEPTH").ok().and_then(|depth| depth.parse().ok());

@@ -19,12 +19,14 @@
     BY_EACH(X, typed_transfers_reach_the_pe_that_the_context_names)                                                    \
     BY_EACH(X, strided_transfers_leave_the_gaps_alone)                                                                 \
     BY_EACH(X, many_pes_add_to_one_signal_and_every_payload_is_visible)                                                \
+    BY_EACH(X, a_signal_follows_a_short_put_of_any_size_and_alignment)                                                 \
     BY_EACH(X, a_bare_signal_is_ordered_by_fence)                                                                      \
     BY_A_THREAD(X, queries_answer_for_any_pe_and_address)                                                              \
     BY_A_THREAD(X, atomics_return_the_old_value_with_its_sign_and_spare_the_neighbours)                                \
     BY_A_BLOCK(X, no_update_is_lost_when_every_thread_of_every_pe_hits_one_word)                                       \
     BY_A_THREAD(X, a_lock_made_of_compare_swap_guards_gets_and_puts)                                                   \
     X(every_thread_can_flood_every_pe_with_mixed_requests, block, 3, 1)                                                \
+    BY_A_THREAD(X, gets_reach_aligned_and_misaligned_local_memory)                                                     \
     BY_A_THREAD(X, long_transfers_work_from_and_to_local_memory)                                                       \
     BY_EACH(X, a_blocking_put_is_finished_with_its_source)                                                             \
     BY_A_THREAD(X, fence_orders_an_atomic_before_a_put)                                                                \

@@ -3,14 +3,15 @@
 
 namespace tests {
 
-// Neighbouring lanes make different calls to different PEs, so companies of every size form, and requests of one and
-// two slots meet the ring's end at every offset.
+// Neighbouring lanes make different calls to different PEs, so companies of every size form, and requests of one
+// to three slots meet the ring's end at every offset.
 TEST(every_thread_can_flood_every_pe_with_mixed_requests) {
     const auto &ctx = env.world.ctx;
     const unsigned blocks = 3, threads = blocks * crew.size, thread = oxshmem::block_index() * crew.size + crew.rank;
     struct Cell {
         long word, swapped;
-        unsigned counted, text[15];
+        uint64_t signal;
+        unsigned counted, text[15], signed_text[15];
     };
     Cell *cell = env.at<Cell>(0) + env.me() * threads + thread;
     unsigned text[15], back[15];
@@ -18,20 +19,41 @@ TEST(every_thread_can_flood_every_pe_with_mixed_requests) {
         const int pe = (thread / (round % 5 + 1) + round) % env.n_pes(), words = 1 + mix(round, thread) % 15;
         for (int i = 0; i < words; i++) text[i] = mix(round, thread, i);
         const unsigned before = shmem_uint_atomic_fetch(ctx, &cell->counted, pe);
-        for (unsigned step = 0; step < 4; step++) {
-            switch ((step + thread / (round % 3 + 1)) % 4) {
+        const uint64_t signalled = shmem_ulong_g(ctx, &cell->signal, pe);
+        const int update = thread / 3 % 2 ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
+        for (unsigned step = 0; step < 5; step++) {
+            switch ((step + thread / (round % 3 + 1)) % 5) {
             case 0: shmem_long_p(ctx, &cell->word, round, pe); break;
             case 1: shmem_long_atomic_set(ctx, &cell->swapped, -round, pe); break;
             case 2: shmem_uint_atomic_add(ctx, &cell->counted, round, pe); break;
             case 3: shmem_uint_put(ctx, cell->text, text, words, pe); break;
+            case 4: shmem_uint_put_signal(ctx, cell->signed_text, text, words, &cell->signal, round, update, pe); break;
             }
         }
         shmem_quiet(ctx);
         EXPECT(shmem_long_g(ctx, &cell->word, pe) == round, round);
         EXPECT(shmem_long_atomic_swap(ctx, &cell->swapped, 0, pe) == -round, round);
         EXPECT(shmem_uint_atomic_fetch(ctx, &cell->counted, pe) == before + round, round);
-        shmem_uint_get(ctx, back, cell->text, words, pe);
-        for (int i = 0; i < words; i++) EXPECT(back[i] == text[i], round);
+        EXPECT(shmem_ulong_g(ctx, &cell->signal, pe) == (update == SHMEM_SIGNAL_ADD ? signalled : 0) + round, round);
+        for (int k = 0; k < 2; k++) {
+            shmem_uint_get(ctx, back, k ? cell->signed_text : cell->text, words, pe);
+            for (int i = 0; i < words; i++) EXPECT(back[i] == text[i], round);
+        }
+    }
+}
+
+// A landing cell is emptied in whole lines, as far as its destination allows.
+TEST(gets_reach_aligned_and_misaligned_local_memory) {
+    alignas(16) char back[416];
+    char *source = env.at<char>(0);
+    for (size_t i = 0; i < sizeof back; i++) source[i] = pattern(0, env.me(), i);
+    shmem_barrier_all(env.world.ctx);
+    for (unsigned round = 0; round < 6; round++) {
+        const size_t shift = round % 3 * 8, bytes = 64 + 66 * round;
+        for (size_t i = 0; i < sizeof back; i++) back[i] = guard;
+        shmem_getmem(env.world.ctx, back + shift, source + round, bytes, env.next());
+        for (size_t i = 0; i < sizeof back; i++)
+            EXPECT(back[i] == (i - shift < bytes ? pattern(0, env.next(), i - shift + round) : guard), round);
     }
 }
 

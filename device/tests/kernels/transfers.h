@@ -152,6 +152,26 @@ TEST(many_pes_add_to_one_signal_and_every_payload_is_visible) {
     }
 }
 
+// The sizes lie on both sides of what one request holds, and of what a host thread packs into one order.
+TEST(a_signal_follows_a_short_put_of_any_size_and_alignment) {
+    const auto &ctx = env.world.ctx;
+    const unsigned room = 256, sizes[] = {8, 0, 4, 12, 32, 40, 1, 28, 88, 89, 200};
+    uint64_t *set = env.at<uint64_t>(0), *added = env.at<uint64_t>(128);
+    for (unsigned round = 0; round < 22 + unsigned(env.effort); round++) {
+        const unsigned bytes = sizes[round % 11], shift = round % 7 == 6 ? 1 : round % 3 * 4;
+        char *source = env.at<char>(1024 + 2 * room * round), *inbox = source + room;
+        crew.each(bytes, [&](size_t i) { source[i] = pattern(round, env.me(), i); });
+        if (round % 2) CALL(putmem_signal, ctx, inbox + shift, source, bytes, added, 1, SHMEM_SIGNAL_ADD, env.next());
+        else CALL(putmem_signal, ctx, inbox + shift, source, bytes, set, round / 2 + 1, SHMEM_SIGNAL_SET, env.next());
+        CALL(signal_wait_until, ctx, round % 2 ? added : set, SHMEM_CMP_GT, round / 2);
+        crew.each(room, [&](size_t i) {
+            EXPECT(inbox[i] == (i - shift < bytes ? pattern(round, env.previous(), i - shift) : 0), round);
+        });
+        // Otherwise a later signal could stand in for this round's.
+        CALL(barrier_all, ctx);
+    }
+}
+
 TEST(a_bare_signal_is_ordered_by_fence) {
     const auto &ctx = env.world.ctx;
     uint64_t *set = env.at<uint64_t>(0), *added = env.at<uint64_t>(128);
