@@ -73,9 +73,8 @@ OXSHMEM_DEVICE const char *explain(unsigned syndrome) {
     // Pairs with the consumer's release of the completion's last word.
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
     const unsigned syndrome = load(&completion.syndrome);
-    const Vector target = load(Ring(queue).segment(mlx5::Outcome{load(&completion.word)}.index(), 1));
-    // Either each PE has a ring of its own, or a request's key is the PE's number.
-    const uint64_t pe = caller.ctx.chunks->rkeys ? &queue - caller.ctx.queues : swap_bytes(uint32_t(target.high));
+    // Only a NIC reports a failure in this way, and it has a ring for each PE.
+    const uint64_t pe = &queue - caller.ctx.queues;
     fail(caller.ctx.error, caller.routine, "a request to PE %u failed: %s (mlx5 syndrome %x)", pe,
          address(explain(syndrome)), syndrome);
 }

@@ -23,7 +23,7 @@ pub(super) const IDLE: Duration = Duration::from_micros(100);
 /// About what a launch takes, with waking the launcher; and after how much, besides the copies' time, it is late.
 const LAUNCH: Duration = Duration::from_micros(60);
 const PATIENCE: Duration = Duration::from_micros(200);
-/// About what the copy engine takes for each call, and for each copy in it.
+/// About what the copy engine takes for each call, and for each copy in one that has several.
 const ONE_CALL: Duration = Duration::from_micros(7);
 const ONE_COPY: Duration = Duration::from_nanos(500);
 /// How often the driver is asked whether a kernel that has not finished ever will.
@@ -102,7 +102,7 @@ impl Agent {
             }
             return Ok(false);
         }
-        let (awaited, copies) = (launch + u64::from(has_left), time_of_copies(ops(room, layout)));
+        let (awaited, copies) = (launch + u64::from(has_left), self.time_of_copies(ops(room, layout)));
         let is_late = !has_left && self.launched.elapsed() > PATIENCE + copies;
         if (copies < LAUNCH || is_late) && desk.withdraw(self.order, awaited) {
             self.copy(room, layout)?;
@@ -162,6 +162,16 @@ impl Agent {
         Ok(())
     }
 
+    fn time_of_copies(&self, ops: &[Op]) -> Duration {
+        let together = self.for_copies.context().device().driver().copies_together();
+        let time = |run: &[Op]| match run.len() as u32 {
+            _ if run[0].kind < WRITE => 2 * ONE_CALL,
+            count if together => ONE_CALL + count * ONE_COPY,
+            count => count * ONE_CALL,
+        };
+        runs(ops).map(time).sum()
+    }
+
     fn launcher(&self) -> &Launcher {
         self.launcher.as_ref().expect("without one, every batch is copied")
     }
@@ -186,9 +196,4 @@ fn ops(room: &mut Room, layout: Layout) -> &[Op] {
 /// Each atomic by itself, and the transfers that one call can copy.
 fn runs(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
     ops.chunk_by(|a, b| a.kind >= WRITE && b.kind >= WRITE && b.step == 0)
-}
-
-fn time_of_copies(ops: &[Op]) -> Duration {
-    let calls = runs(ops).map(|run| if run[0].kind >= WRITE { 1 } else { 2 }).sum::<u32>();
-    ONE_CALL * calls + ONE_COPY * ops.len() as u32
 }

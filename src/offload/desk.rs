@@ -12,12 +12,14 @@ use crate::mem::AtomicOp;
 
 /// How many [`Errand`]s an order holds: enough for a put of 32 bytes and its signal.
 const ERRANDS: usize = 5;
+/// No order is either of these, since its count is never 0.
 const LEAVE: u64 = 0;
+const WITHDRAWN: u64 = 1;
 
 /// `oxshmem::Desk` in serve.cu. Each side has cache lines of its own to write.
 #[repr(C)]
 pub(super) struct Desk {
-    /// A new value is an order, or [`LEAVE`].
+    /// The latest order, or one of the two values above.
     order: AtomicU64,
     errands: [[AtomicU64; 3]; ERRANDS],
     /// The last order that was carried out.
@@ -94,7 +96,7 @@ impl Desk {
     /// Takes `order` back, unless that launch has started and may have seen it. Says whether it did.
     pub fn withdraw(&self, order: Order, launch: u64) -> bool {
         // SeqCst, as is the kernel's fence between `started` and `order`: it sees this, or is seen to have started.
-        self.order.store(self.done.load(Ordering::Relaxed), Ordering::SeqCst);
+        self.order.store(WITHDRAWN, Ordering::SeqCst);
         let started = self.has_started(launch);
         if started {
             self.order.store(order.0, Ordering::Release);

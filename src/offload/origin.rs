@@ -15,8 +15,8 @@ use super::{Fault, Map};
 /// once, and batches grow with the load.
 const EAGER: usize = 3;
 
-/// Fetched data shorter than this goes to the agent, in pieces that suit a head. The driver's short copies to the GPU
-/// use its processors, and so wait for a time slice.
+/// Fetched data shorter than this goes to the agent, in pieces that suit a head. Its kernel stores short data sooner than
+/// the driver copies it.
 const SHORT: usize = 64 << 10;
 const SHORT_PIECE: usize = 4 << 10;
 

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use oxshmem_device::{COMPLETION_WORD, Outcome, Queue, SLOT_BYTES, completion_word};
 use oxshmem_sys::gpu::{self, Context, Pinned};
@@ -145,6 +145,8 @@ impl Ring {
             if !request::needs_no_doorbell(&bytes) {
                 break;
             } else if request::is_signalled(&bytes) {
+                // Acquire: pairs with any fence that the kernel had before the requests.
+                fence(Ordering::Acquire);
                 return index;
             }
         }
@@ -194,7 +196,7 @@ impl<'a> Reader<'a> {
         if made - ring.completed.load(Ordering::Relaxed) > ring.depth as u64 {
             return Err("more requests than the ring holds".into());
         }
-        // The heap is measured after the record is read, so it has all that those requests may name.
+        // The heap is measured after the requests are acquired, so it has all that they may name.
         let ((n_pes, heap), landing) = (limits(), ring.on_device(ring.landing()));
         let landing_on_host = ring.on_host(ring.landing()) as usize;
         let bounds = Bounds { n_pes, heap, landing: landing..landing + ring.depth * CELL, landing_on_host };

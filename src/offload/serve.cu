@@ -35,6 +35,7 @@ struct Crew {
 struct Command {
     uint64_t word;
 
+    OXSHMEM_DEVICE bool is_withdrawn() const { return word == 1; }
     OXSHMEM_DEVICE char *batch(const Service &s) const { return s.arena + uint16_t(word >> 16) * size_t(SERVE_GRAIN); }
     OXSHMEM_DEVICE unsigned count() const { return uint16_t(word >> 32); }
     OXSHMEM_DEVICE unsigned head_bytes() const { return word >> 48; }
@@ -148,7 +149,7 @@ struct Clerk {
         for (uint64_t since = now(); first || since - began < serve_longest; pause()) {
             look();
             const Command order{word(0)};
-            if (order.word == last) {
+            if (order.word == last || order.is_withdrawn()) {
                 if (now() - since > serve_idle) break;
                 continue;
             }

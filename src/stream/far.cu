@@ -2,10 +2,14 @@
 
 namespace oxshmem {
 
+// A signal or an atomic publishes all that came before on the stream, as it does on a node.
+OXSHMEM_DEVICE void release_stream() { fence(Order::release, SHMEMX_SCOPE_SYSTEM); }
+
 // One block. A put with a `word` ends with a signal.
 OXSHMEM_DEVICE void far_put_kernel(const Arguments &a) {
     const shmemx_device_ctx_t &ctx = a.team.ctx;
     const int update = a.option == OP_Add ? SHMEM_SIGNAL_ADD : SHMEM_SIGNAL_SET;
+    if (a.word && Block().rank() == 0) release_stream();
     if (a.word) shmemx_putmem_signal_nbi_block(ctx, a.dest, a.source, a.length, (uint64_t *)a.word, a.value, update, a.pe);
     else if (a.count == 1) shmemx_putmem_nbi_block(ctx, a.dest, a.source, a.length, a.pe);
     else shmemx_ibput8_block(ctx, a.dest, a.source, a.dest_stride, a.source_stride, a.length, a.count, a.pe);
@@ -22,6 +26,7 @@ OXSHMEM_DEVICE void far_get_kernel(const Arguments &a) {
 // One thread. It stores the low `length` bytes of the value.
 OXSHMEM_DEVICE void far_store_kernel(const Arguments &a) {
     const uint64_t value = a.value;
+    release_stream();
     shmem_putmem(a.team.ctx, a.word, &value, a.length, a.pe);
     shmem_quiet(a.team.ctx);
 }
@@ -42,6 +47,7 @@ template <class W> OXSHMEM_DEVICE W apply_far(const Arguments &a) {
 
 // One thread. `dest`, if there is one, gets the old value. Fetching it makes the operation complete.
 template <class W> OXSHMEM_DEVICE void far_atomic_kernel(const Arguments &a) {
+    release_stream();
     const W old = apply_far<W>(a);
     if (a.dest) write(a.dest, old);
 }

@@ -109,6 +109,8 @@ impl Gpu {
                 _ => fatal("GPU network", &fault),
             }
         };
+        // Where PEs take turns on this GPU, the serving kernel would cost the one that waits for it a time slice.
+        let kernels = self.kernels.as_ref().ok().filter(|_| self.sharing.overlap || self.sharing.pes_on_gpu == 1);
         let setup = Setup {
             context: self.context,
             node,
@@ -117,13 +119,7 @@ impl Gpu {
             n_pes: self.n_pes,
             // Relaxed: a request for a new part comes after the barrier that ends its allocation.
             heap: Box::new(move || base..base + control.heap_size.load(Ordering::Relaxed)),
-            // Where PEs take turns on a GPU, it would cost the kernel that waits for it a time slice.
-            kernel: self
-                .kernels
-                .as_ref()
-                .ok()
-                .filter(|_| self.sharing.overlap)
-                .map(|kernels| kernels.function(Kernel::Serve)),
+            kernel: kernels.map(|kernels| kernels.function(Kernel::Serve)),
             on_fault: Box::new(on_fault),
         };
         let for_tests = std::env::var("OXSHMEM_TEST_RING_DEPTH").ok().and_then(|depth| depth.parse().ok());

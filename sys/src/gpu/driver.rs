@@ -101,6 +101,11 @@ impl Driver {
         self.abandoned.load(Ordering::Relaxed)
     }
 
+    /// Whether [`Stream::copy_all`](super::Stream::copy_all) is one call of the driver.
+    pub fn copies_together(&self) -> bool {
+        self.recent.is_some()
+    }
+
     /// Whose driver this is.
     pub fn vendor(&self) -> Vendor {
         match self.native {
