@@ -48,11 +48,12 @@ struct Ring {
     }
 
     // Most requests have three segments, and a loop would make each wait for the one before.
-    OXSHMEM_DEVICE void fill(uint64_t index, const mlx5::Request &request, mlx5::Flags more) const {
+    OXSHMEM_DEVICE void fill(uint64_t index, mlx5::Request &request, mlx5::Flags more) const {
         const unsigned count = request.count;
         const Vector second = request.segments[1], third = request.segments[2];
         Vector *first = segment(index, 0);
-        store(first, request.control(index, number, more)), store(first + 1, second), store(first + 2, third);
+        request.segments[0] = request.control(index, number, more);
+        store(first, request.segments[0]), store(first + 1, second), store(first + 2, third);
         OXSHMEM_NO_UNROLL
         for (unsigned k = 3; k < count; k++) store(segment(index, k), request.segments[k]);
     }
@@ -127,16 +128,27 @@ OXSHMEM_COLD void await(const Caller &caller, Queue &queue, uint64_t ticket) {
     fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
 }
 
-// Reserves `slots` for every lane, and returns this lane's first once the consumer has finished with it. The caller
-// must then acquire.
-OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, uint32_t depth, Company company, unsigned slots) {
-    const uint64_t completed = load(&queue.completed);
+// A request on its way. It lives on the stack, so that little is in registers while a lane waits: a kernel is given as
+// many as its deepest call needs. For the same reason, what is cheap to find again is not kept through a wait.
+struct Errand : mlx5::Request {
+    // If there is a `reply`, the request fetches `bytes` into a landing cell, from which they are copied there.
+    char *reply = nullptr;
+    uint32_t bytes;
+    // A put's signal, which has one slot, and shares its doorbell and so its message.
+    Errand *signal = nullptr;
+
+    OXSHMEM_DEVICE unsigned all_slots() const { return slots() + bool(signal); }
+};
+
+// Reserves slots for every lane's errand, and returns this lane's first once the consumer has finished with it. The
+// caller must then acquire.
+OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, Ring &ring, Company company, const Errand &errand) {
+    const uint64_t count = company.size() * errand.all_slots(), completed = load(&queue.completed);
     uint64_t first = 0;
-    if (company.leads()) first = update<Update::add>(&queue.reserved, uint64_t(company.size() * slots));
+    if (company.leads()) first = update<Update::add>(&queue.reserved, count);
     first = company.from_leader(first);
-    const uint64_t end = first + company.size() * slots;
-    if (end > completed + depth) await(caller, queue, end - depth);
-    return first + company.rank() * slots;
+    if (first + count > completed + ring.depth) await(caller, queue, first + count - ring.depth), ring = Ring(queue);
+    return first + company.rank() * errand.all_slots();
 }
 
 // Hands the company's requests to the consumer. Each lane has `slots`, and this one's last `request` is at `index`.
@@ -159,7 +171,7 @@ OXSHMEM_DEVICE void publish(Queue &queue, Company company, unsigned slots, uint6
         if (doorbell) {
             // The NIC reads the record when the doorbell rings.
             fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-            store(doorbell, request.control(index, queue.number, mlx5::none).low);
+            store(doorbell, request.segments[0].low);
         }
         store(&queue.newest, index + 1);
         if (mlx5::is_atomic(opcode)) store(&queue.newest_atomic, index + 1);
@@ -174,38 +186,27 @@ OXSHMEM_DEVICE const char *landing_cell(const Queue &queue, uint32_t number) {
     return queue.landing + size_t(number) * queue.landing_bytes;
 }
 
-// Each load from a cell may be a trip across the bus, so these are wide, and several are in flight.
-OXSHMEM_DEVICE void empty_cell(char *dest, const char *cell, uint32_t bytes) {
-    struct Line {
-        Vector vectors[4];
+// Each load from a cell may be a trip across the bus, so these are as wide as the cache fetches.
+OXSHMEM_COLD void empty_cell(char *dest, const char *cell, uint32_t bytes) {
+    struct Sector {
+        Vector vectors[2];
     };
     uint32_t at = 0;
     OXSHMEM_NO_UNROLL
-    for (; (address(dest) | address(cell)) % 16 == 0 && at + sizeof(Line) <= bytes; at += sizeof(Line))
-        write(dest + at, read<Line>(cell + at));
+    for (; (address(dest) | address(cell)) % 16 == 0 && at + sizeof(Sector) <= bytes; at += sizeof(Sector))
+        write(dest + at, read<Sector>(cell + at));
     copy_small(dest + at, cell + at, bytes - at);
 }
 
-// A request on its way. It lives on the stack, so that little is in registers while a lane waits: a kernel is given as
-// many as its deepest call needs.
-struct Errand : mlx5::Request {
-    // If there is a `reply`, the request fetches `bytes` into a landing cell, from which they are copied there.
-    char *reply = nullptr;
-    uint32_t bytes;
-    // A put's signal, which has one slot, and shares its doorbell and so its message.
-    Errand *signal = nullptr;
-};
-
 // Posts a request, and waits for its reply if it has one.
 OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
-    const unsigned slots = errand.slots() + bool(errand.signal);
     // A company waits for its replies as one, and a fence knows of its atomics only from its leader. So lanes that have
     // no reply keep apart, and so do those that have no atomic.
     const bool has_atomic = mlx5::is_atomic((errand.signal ? *errand.signal : errand).opcode);
-    in_company(address(&queue) + 4 * slots + 2 * has_atomic + !errand.reply, [&](LaneMask lanes) {
+    in_company(address(&queue) + 4 * errand.all_slots() + 2 * has_atomic + !errand.reply, [&](LaneMask lanes) {
         const Company company{lanes};
-        const Ring ring(queue);
-        uint64_t index = reserve(caller, queue, ring.depth, company, slots);
+        Ring ring(queue);
+        uint64_t index = reserve(caller, queue, ring, company, errand);
         const char *cell = landing_cell(queue, ring.place(index));
         uint32_t *claim = queue.claims + ring.place(index);
         if (errand.reply) {
@@ -224,12 +225,13 @@ OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
             ring.fill(index, *last, ends ? mlx5::signalled : mlx5::none);
             if (!last->signal) break;
         }
-        publish(queue, company, slots, index, *last);
+        publish(queue, company, errand.all_slots(), index, *last);
         if (!errand.reply) return;
         await(caller, queue, company.from_leader(index) + 1);
-        empty_cell(errand.reply, cell, errand.bytes);
+        const uint32_t place = Ring(queue).place(index);
+        empty_cell(errand.reply, landing_cell(queue, place), errand.bytes);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        store(claim, 0u);
+        store(queue.claims + place, 0u);
     });
 }
 

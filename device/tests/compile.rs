@@ -49,6 +49,23 @@ fn the_typed_names_take_cudas_own_halves_and_complex_numbers() {
     build_with_nvrtc("sm_90", text, "-UOXSHMEM_DEVICE_CHECK");
 }
 
+/// A block of 1,024 threads has 64 registers for each, and a kernel needs some of its own.
+#[test]
+fn only_collectives_that_move_data_take_the_registers_of_a_full_block() {
+    let output = Command::new(std::env::var_os("NVCC").unwrap_or("nvcc".into()))
+        .current_dir(DEVICE)
+        .args(["-std=c++17", "-arch=sm_90", "-I.", "-cubin", "-Xptxas", "-v", "-o", "/dev/null", "tests/registers.cu"])
+        .output();
+    let Ok(output) = output else { return skip("nvcc (PyPI: nvidia-cuda-nvcc), on PATH or named by NVCC") };
+    let log = String::from_utf8_lossy(&output.stderr);
+    let kernels: Vec<_> = log.split("Compiling entry function '").skip(1).collect();
+    assert!(output.status.success() && kernels.len() == 10, "{log}");
+    for kernel in kernels {
+        let used: u32 = kernel.split("Used ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap();
+        assert!(used <= if kernel.starts_with("team_") { 80 } else { 56 }, "{kernel}");
+    }
+}
+
 /// The assembly of the tests for an AMD GPU.
 fn build_with_clang(arch: &str, check: &str) -> Option<String> {
     let output = Command::new("clang-19")

@@ -113,6 +113,20 @@ impl Op {
         Some(Atomic { op, width, operand, compare })
     }
 
+    /// Its data's part of the batch, or as much of an atomic's operands.
+    pub fn data(self) -> Range<usize> {
+        span(self.data, self.len)
+    }
+
+    pub fn reply(self) -> Range<usize> {
+        span(self.reply, self.len)
+    }
+
+    /// 8 or 4, if it touches only whole words of that many bytes.
+    pub fn word_width(self) -> Option<u32> {
+        [8, 4].into_iter().find(|&width| (self.offset | u64::from(self.len | self.reply)).is_multiple_of(width.into()))
+    }
+
     pub fn is_long(self) -> bool {
         self.len as usize >= LONG
     }
@@ -256,12 +270,12 @@ impl Batch {
 
     /// Once the head is written: each part of the bulk, and where to fill it from.
     pub fn sources(&self) -> impl Iterator<Item = (Range<usize>, Local)> {
-        self.sources.iter().map(|&(index, source)| (span(self.ops[index].data, self.ops[index].len), source))
+        self.sources.iter().map(|&(index, source)| (self.ops[index].data(), source))
     }
 
     /// Once the head is written: each part of the reply, and where it goes.
     pub fn fetches(&self) -> impl Iterator<Item = (Range<usize>, Local)> {
-        self.fetches.iter().map(|&(index, dest)| (span(self.ops[index].reply, self.ops[index].len), dest))
+        self.fetches.iter().map(|&(index, dest)| (self.ops[index].reply(), dest))
     }
 
     /// Empties it, and keeps its allocations.
@@ -271,6 +285,15 @@ impl Batch {
         self.sources.clear();
         self.fetches.clear();
         (self.bulk, self.reply, self.step.closed) = (0, 0, true);
+    }
+}
+
+/// The value of 4 or 8 bytes.
+pub(super) fn word(bytes: &[u8]) -> u64 {
+    if bytes.len() == 8 {
+        bytemuck::pod_read_unaligned(bytes)
+    } else {
+        bytemuck::pod_read_unaligned::<u32>(bytes).into()
     }
 }
 

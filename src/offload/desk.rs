@@ -5,9 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::pod_read_unaligned;
-
-use super::batch::{Layout, READ, WRITE};
+use super::batch::{Layout, READ, WRITE, word};
 use crate::mem::AtomicOp;
 
 /// How many [`Errand`]s an order holds: enough for a put of 32 bytes and its signal.
@@ -48,13 +46,9 @@ impl Errand {
 /// Fills `errands` with all that a checked batch does, and returns their count; or `None` if it does not suit them.
 fn errands_of(layout: Layout, batch: &[u8], errands: &mut [Errand; ERRANDS]) -> Option<usize> {
     let mut free = errands.iter_mut();
-    let word = |at: u32, width: u32| match &batch[at as usize..][..width as usize] {
-        bytes if width == 8 => pod_read_unaligned(bytes),
-        bytes => pod_read_unaligned::<u32>(bytes).into(),
-    };
+    let word = |at: u32, width: u32| word(&batch[at as usize..][..width as usize]);
     for (index, op) in layout.ops(batch).enumerate() {
-        let ends = op.offset | u64::from(op.len | op.reply);
-        let width = [8, 4].into_iter().find(|&width| ends.is_multiple_of(width.into()) && layout.reply <= 1 << 16)?;
+        let width = op.word_width().filter(|_| layout.reply <= 1 << 16)?;
         for at in (0..op.len).step_by(width as usize) {
             let (kind, value, reply) = match op.kind {
                 WRITE => (AtomicOp::Set, word(op.data + at, width), 0),
@@ -157,6 +151,24 @@ mod tests {
         for unsuited in [put(8, 40), put(4, 20), put(2, 4), put(8, 7)] {
             assert_eq!(errands(&[unsuited, signal]), None);
         }
+    }
+
+    /// A kernel that starts meanwhile, and carries the order out, would take the one before it for a new one.
+    #[test]
+    fn an_order_that_is_withdrawn_leaves_no_earlier_one_in_its_place() {
+        let [order, done, started, left] = [0; 4].map(AtomicU64::new);
+        let desk = Desk { order, errands: Default::default(), done, started, left };
+        let (layout, head) = (Layout { count: 1, head: 32, bulk: 32, reply: 32 }, [1; 32]);
+        let first = desk.give(Order::default(), 0, layout, &head);
+        desk.done.store(first.0, Ordering::Relaxed);
+        let second = desk.give(first, 0, layout, &head);
+        assert!(desk.withdraw(second, 1));
+        assert_eq!(desk.order.load(Ordering::Relaxed), WITHDRAWN);
+
+        let third = desk.give(second, 0, layout, &head);
+        desk.started.store(1, Ordering::Relaxed);
+        assert!(third != second && !desk.withdraw(third, 1));
+        assert_eq!(desk.order.load(Ordering::Relaxed), third.0);
     }
 
     #[test]

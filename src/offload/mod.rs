@@ -8,6 +8,7 @@
 
 mod agent;
 mod batch;
+mod copies;
 mod desk;
 mod dialogue;
 #[cfg(any(test, fuzzing))]

@@ -15,8 +15,8 @@ use super::{Fault, Map};
 /// once, and batches grow with the load.
 const EAGER: usize = 3;
 
-/// Fetched data shorter than this goes to the agent, in pieces that suit a head. Its kernel stores short data sooner than
-/// the driver copies it.
+/// Fetched data shorter than this goes to the agent, in pieces that suit a head. The driver's short copies to the GPU
+/// can wait for a time slice, and the agent has quicker ways.
 const SHORT: usize = 64 << 10;
 const SHORT_PIECE: usize = 4 << 10;
 

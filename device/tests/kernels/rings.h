@@ -42,7 +42,7 @@ TEST(every_thread_can_flood_every_pe_with_mixed_requests) {
     }
 }
 
-// A landing cell is emptied in whole lines, as far as its destination allows.
+// A landing cell is emptied in wide loads, as far as its destination allows.
 TEST(gets_reach_aligned_and_misaligned_local_memory) {
     alignas(16) char back[416];
     char *source = env.at<char>(0);

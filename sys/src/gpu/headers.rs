@@ -117,6 +117,7 @@ fn the_table_agrees_with_the_cuda_headers() {
         let fields = [
             ("operation", offset_of!(MemoryOpParams, operation)),
             ("address", offset_of!(MemoryOpParams, address)),
+            ("value", offset_of!(MemoryOpParams, value)),
             ("value64", offset_of!(MemoryOpParams, value)),
             ("flags", offset_of!(MemoryOpParams, flags)),
         ];

@@ -24,11 +24,13 @@ pub struct Transfer {
     pub len: usize,
 }
 
-/// A write or a wait on a 64-bit word, which a CUDA stream carries out with no kernel.
+/// A write or a wait on a word of 64 bits, unless it says otherwise, which a CUDA stream carries out with no kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryOp {
     /// Stores the value, after everything that the stream has written before.
     Write(u64),
+    /// The same for a word of 32 bits.
+    Write32(u32),
     /// Waits until the word has this value.
     WaitEqual(u64),
     /// Waits until the word minus this value, taken as signed, is not negative.
@@ -130,6 +132,8 @@ impl Stream {
         let encode = |(address, op)| {
             let (operation, value, flags) = match op {
                 MemoryOp::Write(value) => (table::CUDA_OP_WRITE, value, 0),
+                // Both widths start at the same place, and hosts of GPUs are little-endian.
+                MemoryOp::Write32(value) => (table::CUDA_OP_WRITE_32, value.into(), 0),
                 MemoryOp::WaitEqual(value) => (table::CUDA_OP_WAIT, value, table::CUDA_WAIT_EQUAL),
                 MemoryOp::WaitAtLeast(value) => (table::CUDA_OP_WAIT, value, table::CUDA_WAIT_AT_LEAST),
                 MemoryOp::WaitAnyBit(value) => (table::CUDA_OP_WAIT, value, table::CUDA_WAIT_ANY_BIT),

@@ -1,7 +1,7 @@
 //! Streams, each a thread that runs what is queued on it, with copies, memory operations, events and graphs.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::thread::JoinHandle;
@@ -119,7 +119,11 @@ fn copy(dest: usize, source: usize, len: usize, stream: Stream) -> Status {
 
 /// Operation, address, value and flags.
 fn memory_op([operation, address, value, flags, ..]: [u64; 6]) {
-    // SAFETY: the address was found to be GPU memory.
+    if (operation as u32, flags as u32) == (2, 0) {
+        // SAFETY: the address was found to be GPU memory.
+        return unsafe { AtomicU32::from_ptr(address as _) }.store(value as u32, SeqCst);
+    }
+    // SAFETY: as above.
     let word = unsafe { AtomicU64::from_ptr(address as _) };
     match (operation as u32, flags as u32) {
         (5, 0) => word.store(value, SeqCst),
@@ -166,7 +170,7 @@ export! {
     }
     cuStreamBatchMemOp_v2(stream: Stream, count: u32, ops: *const [u64; 6], _flags: u32) {
         let ops = std::slice::from_raw_parts(ops, count as usize).to_vec();
-        require(count < 256 && ops.iter().all(|op| op[1] % 8 == 0 && memory::kind_of(op[1] as usize).is_some()), INVALID_VALUE)?;
+        require(count < 256 && ops.iter().all(|op| op[1] % if op[0] as u32 == 2 { 4 } else { 8 } == 0 && memory::kind_of(op[1] as usize).is_some()), INVALID_VALUE)?;
         enqueue(stream, move || ops.iter().copied().for_each(memory_op))?
     }
 
