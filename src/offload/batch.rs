@@ -127,6 +127,10 @@ impl Op {
         [8, 4].into_iter().find(|&width| (self.offset | u64::from(self.len | self.reply)).is_multiple_of(width.into()))
     }
 
+    pub fn is_atomic(self) -> bool {
+        self.kind != WRITE && self.kind != READ
+    }
+
     pub fn is_long(self) -> bool {
         self.len as usize >= LONG
     }

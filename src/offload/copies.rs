@@ -14,7 +14,7 @@ use super::post::Room;
 /// About what the driver takes for a call, for each copy in one that has several, and for each store.
 const ONE_CALL: Duration = Duration::from_micros(7);
 const ONE_COPY: Duration = Duration::from_nanos(500);
-const ONE_STORE: Duration = Duration::from_micros(2);
+const ONE_STORE: Duration = Duration::from_nanos(750);
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
 pub(super) struct Copies {
@@ -44,9 +44,9 @@ impl Copies {
 
     /// About how long [`start`](Self::start) and what it queues take, for short operations.
     pub fn time(&self, ops: &[Op]) -> Duration {
-        let time = |run: &[Op]| match run[0].kind {
-            READ | WRITE => self.time_as_stores(run).unwrap_or_else(|| self.time_as_copies(run)),
-            _ => 2 * ONE_CALL,
+        let time = |run: &[Op]| match run[0].is_atomic() {
+            true => 2 * self.time_as_copies(run),
+            false => self.time_as_stores(run).unwrap_or_else(|| self.time_as_copies(run)),
         };
         runs(ops).map(time).sum()
     }
@@ -64,30 +64,15 @@ impl Copies {
         Some(ONE_CALL + ONE_STORE * (words - 1)).filter(|&time| time <= self.time_as_copies(run))
     }
 
-    /// Queues what has the effect of `ops`. An atomic is a read and a write, which no other can come between.
+    /// Queues what has the effect of `ops`.
     ///
     /// # Safety
     /// They are those of a checked batch in `room`, which stays until they [are done](Self::are_done).
     pub unsafe fn start(&self, room: &mut Room, ops: &[Op]) -> gpu::Result<()> {
-        // The words that this batch has read, with their lengths and values. Each read is a wait, and words repeat.
-        let mut known = BTreeMap::<u64, (u32, u64)>::new();
-        for run in runs(ops) {
-            let op = run[0];
-            let value = known.get(&op.offset).filter(|&&(len, _)| len == op.len).map(|&(_, value)| value);
-            for op in run.iter().filter(|op| op.kind != READ) {
-                while let Some((&stale, _)) = known.range(op.offset & !7..op.offset + u64::from(op.len)).next() {
-                    known.remove(&stale);
-                }
-            }
-            // SAFETY: the caller's.
-            unsafe {
-                match op.kind {
-                    READ | WRITE => self.transfer(room, run)?,
-                    _ => _ = known.insert(op.offset, (op.len, self.update(room, op, value)?)),
-                }
-            }
-        }
-        Ok(())
+        // SAFETY: the caller's.
+        runs(ops).try_for_each(|run| unsafe {
+            if run[0].is_atomic() { self.update(room, run) } else { self.transfer(room, run) }
+        })
     }
 
     /// # Safety
@@ -114,35 +99,39 @@ impl Copies {
         unsafe { self.stream.memory_ops(stores) }
     }
 
-    /// Applies an atomic to a word whose `value` may be known, and returns the value that it leaves.
+    /// Reads the words of a run of atomics, applies those on the host, and writes back. No other atomic can come between.
+    /// Their steps need no order here, since a kernel's fence waits for its atomics.
     ///
     /// # Safety
     /// As for `start`.
-    unsafe fn update(&self, room: &mut Room, op: Op, value: Option<u64>) -> gpu::Result<u64> {
-        let (heap, len) = (self.heap + op.offset as usize, op.len as usize);
-        // The operands' place then serves as the host's copy of the word.
-        let word = room.address(&op.data()) as *mut u64;
-        // SAFETY: the caller's. The check has found two aligned operands there.
+    unsafe fn update(&self, room: &mut Room, run: &[Op]) -> gpu::Result<()> {
+        // SAFETY: the caller's. The check has found two aligned operands at each atomic's `data`.
         unsafe {
-            let atomic = op.atomic(word.cast::<[u64; 2]>().read()).expect("a checked operation");
-            match value {
-                Some(value) => word.write(value),
-                None => self.stream.copy(word as usize, heap, len).and_then(|()| self.stream.synchronize())?,
+            let operands = |op: &Op| (room.address(&op.data()) as *const [u64; 2]).read();
+            let atomics = Vec::from_iter(run.iter().map(|op| op.atomic(operands(op)).expect("a checked operation")));
+            // The place of a word's first operands then serves as the host's copy of it.
+            let mut words = BTreeMap::new();
+            for op in run {
+                words.entry((op.offset, op.len)).or_insert(Op { kind: READ, reply: op.data, ..*op });
             }
-            let (before, old) = (word.read(), atomic.apply(word.cast()));
-            if op.reply != 0 {
-                atomic.width.write(room.address(&op.reply()) as *mut u8, old);
+            let reads = Vec::from_iter(words.values().copied());
+            self.transfer(room, &reads).and_then(|()| self.stream.synchronize())?;
+            let before = Vec::from_iter(reads.iter().map(|read| word(room.bytes(read.data()))));
+            for (op, atomic) in run.iter().zip(atomics) {
+                let old = atomic.apply(room.address(&words[&(op.offset, op.len)].data()) as *mut u8);
+                if op.reply != 0 {
+                    atomic.width.write(room.address(&op.reply()) as *mut u8, old);
+                }
             }
             // Writing back what a fetch has read could undo a put.
-            if word.read() != before {
-                self.transfer(room, &[Op { kind: WRITE, ..op }])?;
-            }
-            Ok(word.read())
+            let changed = reads.iter().zip(before).filter(|(read, before)| word(room.bytes(read.data())) != *before);
+            let writes = Vec::from_iter(changed.map(|(read, _)| Op { kind: WRITE, ..*read }));
+            if writes.is_empty() { Ok(()) } else { self.transfer(room, &writes) }
         }
     }
 }
 
-/// Each atomic by itself, and the reads or the writes that one call can make.
+/// The atomics in a row, or the reads or the writes of one step.
 fn runs(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
-    ops.chunk_by(|a, b| a.kind == b.kind && a.kind >= WRITE && b.step == 0)
+    ops.chunk_by(|a, b| if a.is_atomic() { b.is_atomic() } else { a.kind == b.kind && b.step == 0 })
 }
