@@ -95,14 +95,14 @@ struct Bench {
         return value;
     }
 
-    void rate(int blocks, size_t spacing) const {
-        const size_t count = MiB;
+    void rate(int blocks, int threads, size_t spacing) const {
+        const size_t count = threads == 1 ? MiB / 16 : MiB;
         const double took = time([&] {
-            if (me == 0) small_puts<<<blocks, 256, 0, stream>>>(world, words, count, spacing);
+            if (me == 0) small_puts<<<blocks, threads, 0, stream>>>(world, words, count, spacing);
         });
         if (me == 1) verify_small<<<256, 256, 0, stream>>>(words, count, spacing, wrong);
         report("kernel: 8-byte puts " + std::to_string(8 * spacing) + " bytes apart, by " + std::to_string(blocks) +
-                   " blocks",
+                   " blocks of " + std::to_string(threads),
                count / took, "M/s");
     }
 
@@ -190,7 +190,8 @@ int main() {
     const double network = bench.host_round_trip();
     bench.report("sum of its parts", network + 2 * bench.bus_round_trip(), "us");
     for (const int blocks : {4, 64})
-        for (const size_t spacing : {1, 16}) bench.rate(blocks, spacing);
+        for (const size_t spacing : {1, 16}) bench.rate(blocks, 256, spacing);
+    for (const int blocks : {1, 64, 1000}) bench.rate(blocks, 1, 16);
     for (const size_t each : {MiB / 256, MiB / 16, MiB, 64 * MiB}) bench.bandwidth(each);
     shmem_finalize();
 }

@@ -1,7 +1,8 @@
 // Posting requests to a send ring, and waiting for their completion.
 //
 // The lanes of a warp that come to one ring together reserve their slots with one atomic, and fill them side by side.
-// Then they wait for the warps that reserved earlier, and their last lane rings the doorbell once.
+// Then they wait for the warps that reserved earlier, and their last lane rings the doorbell once. Passing the turn on
+// takes over a microsecond, so that lane also rings for the warps that are ready behind it.
 //
 // They do all their waiting in step. A lane that waited alone would not rejoin the others, and a loop of puts would
 // soon be posting them one by one.
@@ -48,12 +49,11 @@ struct Ring {
     }
 
     // Most requests have three segments, and a loop would make each wait for the one before.
-    OXSHMEM_DEVICE void fill(uint64_t index, mlx5::Request &request, mlx5::Flags more) const {
+    OXSHMEM_DEVICE void fill(uint64_t index, const mlx5::Request &request, mlx5::Flags more) const {
         const unsigned count = request.count;
         const Vector second = request.segments[1], third = request.segments[2];
         Vector *first = segment(index, 0);
-        request.segments[0] = request.control(index, number, more);
-        store(first, request.segments[0]), store(first + 1, second), store(first + 2, third);
+        store(first, request.control(index, number, more)), store(first + 1, second), store(first + 2, third);
         OXSHMEM_NO_UNROLL
         for (unsigned k = 3; k < count; k++) store(segment(index, k), request.segments[k]);
     }
@@ -151,34 +151,69 @@ OXSHMEM_DEVICE uint64_t reserve(const Caller &caller, Queue &queue, Ring &ring, 
     return first + company.rank() * errand.all_slots();
 }
 
+// The slots that a company has filled, and its last request, in one word. An opcode leaves its middle bytes free.
+struct Filled {
+    uint64_t word;
+
+    static OXSHMEM_DEVICE Filled of(uint64_t first, unsigned slots, const mlx5::Request &last) {
+        return {first << 32 | last.opcode | last.count << 8 | slots << 16};
+    }
+
+    OXSHMEM_DEVICE bool starts_at(uint64_t index) const { return word && word >> 32 == uint32_t(index); }
+    OXSHMEM_DEVICE unsigned slots() const { return uint8_t(word >> 16); }
+    OXSHMEM_DEVICE unsigned n_segments() const { return uint8_t(word >> 8); }
+    OXSHMEM_DEVICE uint32_t opcode() const { return word & 0xff0000ff; }
+};
+
+// Publishes the slots from `end` on, whose turn it is: those of `last`, and of the companies that are ready behind it.
+OXSHMEM_DEVICE void take_turn(Queue &queue, uint64_t end, Filled last) {
+    uint64_t ticket;
+    OXSHMEM_NO_UNROLL
+    for (unsigned more = 32;; more--) {
+        const Filled next{load(&queue.marks[Ring(queue).place(end += last.slots())].filled)};
+        ticket = end - mlx5::slots_for(last.n_segments()) + 1;
+        if (mlx5::is_atomic(last.opcode())) store(&queue.newest_atomic, ticket);
+        if (last.opcode() == mlx5::nop) store(&queue.newest_nop, ticket);
+        if (!next.starts_at(end) || more == 0) break;
+        last = next;
+    }
+    uint32_t *record = queue.record + 1;
+    uint64_t *doorbell = queue.doorbell;
+    // Pairs with the release before each mark.
+    fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+    store(record, mlx5::record(end));
+    if (doorbell) {
+        // The NIC reads the record when the doorbell rings.
+        fence(Order::release, SHMEMX_SCOPE_SYSTEM);
+        store(doorbell, mlx5::heading(last.opcode(), last.n_segments(), ticket - 1, queue.number));
+    }
+    store(&queue.newest, ticket);
+    fence(Order::release, SHMEMX_SCOPE_DEVICE);
+    store(&queue.published, end);
+}
+
 // Hands the company's requests to the consumer. Each lane has `slots`, and this one's last `request` is at `index`.
-OXSHMEM_DEVICE void publish(Queue &queue, Company company, unsigned slots, uint64_t index,
+OXSHMEM_COLD void publish(Queue &queue, Company company, unsigned slots, uint64_t index,
                             const mlx5::Request &request) {
     company.sync();
     // Pairs with the consumer's read of the record. It covers the requests and the memory that they name, and no more:
     // a host thread takes those that name none as soon as it sees them.
     fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-    const uint64_t end = index + request.slots(), first = end - (company.rank() + 1) * slots;
-    const uint32_t opcode = request.opcode;
-    uint32_t *record = queue.record + 1;
-    uint64_t *doorbell = queue.doorbell;
-    // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
-    for (uint64_t published; (published = load(&queue.published)) < first; pause()) let_pass(first - published);
-    if (company.leads()) {
-        // Pairs with the release below in the warp before, so that the record never goes back.
-        fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
-        store(record, mlx5::record(end));
-        if (doorbell) {
-            // The NIC reads the record when the doorbell rings.
-            fence(Order::release, SHMEMX_SCOPE_SYSTEM);
-            store(doorbell, request.segments[0].low);
-        }
-        store(&queue.newest, index + 1);
-        if (mlx5::is_atomic(opcode)) store(&queue.newest_atomic, index + 1);
-        if (opcode == mlx5::nop) store(&queue.newest_nop, index + 1);
-        fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        store(&queue.published, end);
+    const uint64_t first = index + request.slots() - (company.rank() + 1) * slots;
+    const Filled filled = Filled::of(first, company.size() * slots, request);
+    uint64_t published = load(&queue.published);
+    if (published < first) {
+        uint64_t *mark = &queue.marks[Ring(queue).place(first)].filled;
+        if (company.leads()) store(mark, filled.word);
+        // The warps ahead wait for completions at most, and that wait has the time limit and sees failures.
+        do let_pass(first - published), pause();
+        while ((published = load(&queue.published)) < first);
+        // If this wipes out the mark of a company a lap on, that one merely takes its own turn.
+        if (company.leads()) store(mark, uint64_t(0));
     }
+    // Pairs with the release that ended the last turn, so that neither the record nor a ticket ever goes back.
+    fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+    if (company.leads() && published == first) take_turn(queue, first, filled);
     company.sync();
 }
 
@@ -208,7 +243,7 @@ OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
         Ring ring(queue);
         uint64_t index = reserve(caller, queue, ring, company, errand);
         const char *cell = landing_cell(queue, ring.place(index));
-        uint32_t *claim = queue.claims + ring.place(index);
+        uint64_t *claim = &queue.marks[ring.place(index)].claimed;
         if (errand.reply) {
             // The request that had the cell a lap ago is complete, but its lane may not have read it yet.
             while (load(claim)) pause();
@@ -216,7 +251,7 @@ OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
         }
         // Pairs with the releases in `await`, and below, before which a lane has its cell's bytes.
         fence(Order::acquire, SHMEMX_SCOPE_SYSTEM);
-        if (errand.reply) store(claim, 1u);
+        if (errand.reply) store(claim, uint64_t(1));
         Errand *last = &errand;
         OXSHMEM_NO_UNROLL
         for (;; index += last->slots(), last = last->signal) {
@@ -231,7 +266,7 @@ OXSHMEM_COLD void submit(const Caller &caller, Queue &queue, Errand &errand) {
         const uint32_t place = Ring(queue).place(index);
         empty_cell(errand.reply, landing_cell(queue, place), errand.bytes);
         fence(Order::release, SHMEMX_SCOPE_DEVICE);
-        store(queue.claims + place, 0u);
+        store(&queue.marks[place].claimed, uint64_t(0));
     });
 }
 

@@ -56,18 +56,23 @@ enum class Operation { add, bit_and, bit_or, bit_xor, swap, compare_swap };
 
 OXSHMEM_DEVICE constexpr Operation operation(Update how) { return Operation(how); }
 
+// The first half of a control segment, which is also what rings the doorbell.
+OXSHMEM_DEVICE uint64_t heading(uint32_t opcode, uint32_t n_segments, uint64_t index, uint32_t queue_number) {
+    return big_endian(opcode | uint32_t(index & 0xffff) << 8, queue_number << 8 | n_segments);
+}
+
+OXSHMEM_DEVICE unsigned slots_for(unsigned n_segments) { return (n_segments + 3) / 4; }
+
 // A request that has no slot yet. Each of the functions named for a kind of request makes it one.
 struct Request {
     Vector segments[8]; // `control` makes the first
     uint32_t opcode, count, flags = none;
 
-    // Its first half is also what rings the doorbell.
     OXSHMEM_DEVICE Vector control(uint64_t index, uint32_t queue_number, Flags more) const {
-        return {big_endian(opcode | uint32_t(index & 0xffff) << 8, queue_number << 8 | count),
-                big_endian(flags | more, 0)};
+        return {heading(opcode, count, index, queue_number), big_endian(flags | more, 0)};
     }
 
-    OXSHMEM_DEVICE unsigned slots() const { return (count + 3) / 4; }
+    OXSHMEM_DEVICE unsigned slots() const { return slots_for(count); }
 
     // Has a host thread finish all before it first.
     OXSHMEM_DEVICE void nop() { opcode = mlx5::nop, count = 1, segments[1] = segments[2] = {}; }

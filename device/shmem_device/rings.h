@@ -27,13 +27,19 @@ struct Completion {
     uint32_t queue_number, word;
 };
 
+// What kernels tell each other about a slot.
+struct Mark {
+    uint64_t filled;  // a `Filled` that starts here and waits for its turn, or 0
+    uint64_t claimed; // whether its landing cell is in use
+};
+
 struct Queue {
     Slot *ring;
     uint32_t *record;
     uint64_t *doorbell;
     const Completion *completions;
     const char *landing;
-    uint32_t *claims;
+    Mark *marks;
     uint32_t depth, number, n_completions, landing_key, landing_bytes, unused;
 
     // These count slots from the first ever used, and never wrap.

@@ -125,6 +125,9 @@ pub struct Chunk {
     pub unused: u32,
 }
 
+/// `oxshmem::Mark`: what kernels tell each other about a slot.
+pub type Mark = [u64; 2];
+
 /// `oxshmem::Queue`: one send ring and its completions. The record itself must be in device memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,8 +142,8 @@ pub struct Queue {
     pub completions: u64,
     /// `depth + 1` cells of `landing_bytes`, for what is fetched. The last takes the values that nobody wants.
     pub landing: u64,
-    /// `depth` zeroed `u32`s of device memory, by which threads claim cells.
-    pub claims: u64,
+    /// `depth` zeroed [`Mark`]s in device memory.
+    pub marks: u64,
     /// A power of two.
     pub depth: u32,
     /// The queue pair's number, of 24 bits.

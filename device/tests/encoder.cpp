@@ -31,6 +31,7 @@ void expect(const char *what, const std::string &made, const std::string &expect
 
 struct Ring {
     Slot slots[4];
+    Mark marks[4] = {};
     uint32_t record[2] = {};
     uint64_t doorbell = 0;
 
@@ -38,7 +39,7 @@ struct Ring {
     std::string post(Errand errand, uint64_t index, uint32_t number) {
         Queue queue{};
         queue.ring = slots, queue.record = record, queue.doorbell = &doorbell, queue.depth = 4, queue.number = number;
-        queue.reserved = queue.published = queue.newest = queue.completed = index;
+        queue.marks = marks, queue.reserved = queue.published = queue.newest = queue.completed = index;
         std::memset(slots, 0xee, sizeof slots);
         const oxshmem_device_network network{};
         remote::submit({network, "test"}, queue, errand);

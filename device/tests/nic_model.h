@@ -18,7 +18,7 @@ class NicModel {
         int from, to;
         std::vector<oxshmem::Slot> slots;
         std::vector<char> landing;
-        std::vector<uint32_t> claims;
+        std::vector<oxshmem::Mark> marks;
         mlx5_cqe64 completions[2] = {};
         uint32_t record[2] = {};
         uint64_t doorbell = 0, next = 0, n_completed = 0;
@@ -135,7 +135,7 @@ class NicModel {
     }
 
     bool serve(Ring &ring) {
-        // Acquire, twice: pairs with the releases in oxshmem::remote::publish.
+        // Acquire, twice: pairs with the releases in oxshmem::remote::take_turn.
         const uint64_t doorbell = __atomic_exchange_n(&ring.doorbell, 0, __ATOMIC_ACQUIRE);
         if (!doorbell) return false;
         const uint16_t end = be32toh(__atomic_load_n(ring.record + MLX5_SND_DBR, __ATOMIC_ACQUIRE));
@@ -149,6 +149,8 @@ class NicModel {
             std::memcpy(bytes, &ring.slots[ring.next++ % depth], MLX5_SEND_WQE_BB);
             if (request.segments() > 4) std::memcpy(bytes + 64, &ring.slots[ring.next++ % depth], MLX5_SEND_WQE_BB);
             expect(uint16_t(be32toh(request.control.opmod_idx_opcode) >> 8) == uint16_t(request.index), "a stale slot");
+            const bool is_named = uint16_t(be32toh(uint32_t(doorbell)) >> 8) == uint16_t(request.index);
+            expect(!is_named || doorbell == oxshmem::read<uint64_t>(bytes), "a doorbell that differs from its request");
         }
         // Writes pass reads and atomics, as they may.
         for (const bool writes : {true, false}) {
@@ -187,12 +189,12 @@ public:
             Ring &ring = rings.emplace_back();
             oxshmem::Queue &queue = own[to];
             ring.queue = &queue, ring.from = ctx.world_pe, ring.to = to;
-            ring.slots.resize(depth), ring.claims.resize(depth), ring.landing.resize((depth + 1) * landing_bytes);
+            ring.slots.resize(depth), ring.marks.resize(depth), ring.landing.resize((depth + 1) * landing_bytes);
             for (auto &entry : ring.completions) entry.op_own = MLX5_CQE_INVALID << 4;
             queue.ring = ring.slots.data(), queue.record = ring.record, queue.doorbell = &ring.doorbell;
             queue.completions = reinterpret_cast<oxshmem::Completion *>(ring.completions), queue.n_completions = 2;
             queue.landing = ring.landing.data(), queue.landing_key = landing_key, queue.landing_bytes = landing_bytes;
-            queue.claims = ring.claims.data(), queue.depth = depth, queue.number = 0xabc000 + rings.size();
+            queue.marks = ring.marks.data(), queue.depth = depth, queue.number = 0xabc000 + rings.size();
         }
         auto &network = networks.emplace_back();
         network = {own.data(), table.data(), world ? world : &network, ctx.heap, ctx.heap_stride, ctx.error,

@@ -118,7 +118,7 @@ int print_layout() {
     NETWORK(queues) NETWORK(chunks) NETWORK(world) NETWORK(heap) NETWORK(heap_stride) NETWORK(error) NETWORK(timeout_ns)
     NETWORK(n_queues) NETWORK(global_key) NETWORK(inline_bytes) NETWORK(big_endian_replies)
 #define QUEUE(field) FIELD(oxshmem::Queue, field)
-    QUEUE(ring) QUEUE(record) QUEUE(doorbell) QUEUE(completions) QUEUE(landing) QUEUE(claims) QUEUE(depth) QUEUE(number)
+    QUEUE(ring) QUEUE(record) QUEUE(doorbell) QUEUE(completions) QUEUE(landing) QUEUE(marks) QUEUE(depth) QUEUE(number)
     QUEUE(n_completions) QUEUE(landing_key) QUEUE(landing_bytes)
     FIELD(oxshmem_device_peer, distance) FIELD(oxshmem_device_peer, node_first) FIELD(oxshmem_device_peer, node_last)
     FIELD(oxshmem::Chunk, end) FIELD(oxshmem::Chunk, rkeys) FIELD(oxshmem::Chunk, lkey)

@@ -152,7 +152,7 @@ fn rust_and_the_header_agree_on_every_record() {
     let rings = [
         offsets!(Network: queues chunks world heap heap_stride error timeout_ns n_queues global_key inline_bytes
             big_endian_replies),
-        offsets!(Queue: ring record doorbell completions landing claims depth number n_completions landing_key
+        offsets!(Queue: ring record doorbell completions landing marks depth number n_completions landing_key
             landing_bytes),
         offsets!(Peer: distance node_first node_last),
         offsets!(Chunk: end rkeys lkey),

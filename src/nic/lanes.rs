@@ -31,7 +31,7 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
-    /// Makes `n_pes` queue pairs for each context in turn, and their records, which lack only their claims.
+    /// Makes `n_pes` queue pairs for each context in turn, and their records, which lack only their marks.
     pub fn open(
         Choice { device, port, gid }: Choice,
         context: Context,

@@ -1,6 +1,6 @@
 //! The records in device memory through which kernels find the NIC's rings and the heap's keys.
 
-use oxshmem_device::{Chunk, MAX_INLINE_BYTES, Network, Queue};
+use oxshmem_device::{Chunk, MAX_INLINE_BYTES, Mark, Network, Queue};
 use oxshmem_sys::gpu::Buffer;
 
 use crate::error::Result;
@@ -23,9 +23,9 @@ impl Table {
     /// A table of `queues`, `n_pes` for each context, and of no chunks yet.
     pub fn new(gpu: &Gpu, mut queues: Vec<Queue>, n_pes: usize, most_chunks: usize) -> Result<Self> {
         let (contexts, depth) = (queues.len() / n_pes, queues[0].depth as usize);
-        let claims = gpu.upload(&vec![0u32; queues.len() * depth])?;
+        let marks = gpu.upload(&vec![Mark::default(); queues.len() * depth])?;
         for (index, queue) in queues.iter_mut().enumerate() {
-            queue.claims = (claims.address() + index * depth * size_of::<u32>()) as u64;
+            queue.marks = (marks.address() + index * depth * size_of::<Mark>()) as u64;
         }
         // An empty entry ends the chunks.
         let (queues, chunks) = (gpu.upload(&queues)?, gpu.upload(&vec![Chunk::default(); most_chunks + 1])?);
@@ -42,7 +42,7 @@ impl Table {
             ..gpu.network_template()
         };
         gpu.write_records(networks.address(), &Vec::from_iter((0..contexts).map(record)))?;
-        Ok(Self { networks, contexts, chunks, keys, most_chunks, _records: [queues, claims] })
+        Ok(Self { networks, contexts, chunks, keys, most_chunks, _records: [queues, marks] })
     }
 
     /// The address of the contexts' records, and their number.

@@ -135,9 +135,9 @@ impl Offload {
         Ok(Self { shared, thread: Some(thread.map_err(Error::system("start the offload thread"))?).into() })
     }
 
-    /// The kernels' record of ring number `index`. `claims` is zeroed GPU memory, of a `u32` for each slot.
-    pub fn queue(&self, index: usize, claims: usize) -> Queue {
-        self.shared.rings[index].queue(claims)
+    /// The kernels' record of ring number `index`. `marks` is zeroed GPU memory, of a `Mark` for each slot.
+    pub fn queue(&self, index: usize, marks: usize) -> Queue {
+        self.shared.rings[index].queue(marks)
     }
 
     /// Says that kernels are about to be given ring number `index`.

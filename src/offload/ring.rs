@@ -50,15 +50,15 @@ impl Ring {
         Ok(rings.inspect(prepare).collect())
     }
 
-    /// The kernels' record of it. `claims` is zeroed GPU memory, of a `u32` for each slot.
-    pub fn queue(&self, claims: usize) -> Queue {
+    /// The kernels' record of it. `marks` is zeroed GPU memory, of a `Mark` for each slot.
+    pub fn queue(&self, marks: usize) -> Queue {
         let at = |offset: usize| self.on_device(offset) as u64;
         Queue {
             ring: at(SLOTS),
             record: at(RECORD),
             completions: at(COMPLETION),
             landing: at(self.landing()),
-            claims: claims as u64,
+            marks: marks as u64,
             depth: self.depth as u32,
             n_completions: 1,
             landing_key: key::LANDING,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use oxshmem_bootstrap::Bootstrap;
-use oxshmem_device::{self as device, Network, Peer, Queue};
+use oxshmem_device::{self as device, Mark, Network, Peer, Queue};
 use oxshmem_sys::gpu::Buffer;
 
 use super::kernels::Kernel;
@@ -128,8 +128,9 @@ impl Gpu {
         let offload = Offload::start(setup, &depths)?;
 
         let slots_before = |ring: usize| depths[..ring].iter().sum::<usize>();
-        let (claims, chunks) = (self.upload(&vec![0u32; slots_before(AREAS)])?, self.upload(&[Offload::CHUNK])?);
-        let queue = |ring: usize| offload.queue(ring, claims.address() + slots_before(ring) * size_of::<u32>());
+        let (marks, chunks) =
+            (self.upload(&vec![Mark::default(); slots_before(AREAS)])?, self.upload(&[Offload::CHUNK])?);
+        let queue = |ring: usize| offload.queue(ring, marks.address() + slots_before(ring) * size_of::<Mark>());
         let queues = self.upload(&from_fn::<_, AREAS, _>(queue))?;
         let networks = Buffer::new(self.context, (AREAS + 1) * size_of::<Network>())?;
         let network = |index: usize| Network {
@@ -139,7 +140,7 @@ impl Gpu {
             ..Offload::describe(self.network_template(), index == AREAS)
         };
         self.write_records(networks.address(), &from_fn::<_, { AREAS + 1 }, _>(network))?;
-        Ok(Box::new(Offloaded { offload, networks, _records: [claims, chunks, queues] }))
+        Ok(Box::new(Offloaded { offload, networks, _records: [marks, chunks, queues] }))
     }
 
     /// The fields of a context's rings that no consumer changes.
