@@ -169,7 +169,7 @@ impl Batch {
     }
 
     /// Adds as much of `access` as there is room for, which in an empty batch is some. Returns the rest.
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(&mut self, access: Access<'a>) -> Option<Access<'a>> {
         let Access { offset, fenced, action, .. } = access;
         let (kind, inline) = match action {
@@ -219,7 +219,7 @@ impl Batch {
     }
 
     /// Begins a new step if the next operation must follow any in this one.
-    #[inline]
+    #[inline(always)]
     fn enter_step(&mut self, offset: usize, kind: u16, fenced: bool) {
         const ORDER_MATTERS: [u16; 3] = [WRITE, AtomicOp::Swap as u16, AtomicOp::CompareSwap as u16];
         let step = &mut self.step;
@@ -233,7 +233,7 @@ impl Batch {
     }
 
     /// Joins whole words to an inline write of whole words that ends where they begin.
-    #[inline]
+    #[inline(always)]
     fn extends_last(&mut self, offset: usize, data: &[u8]) -> bool {
         let in_bulk = self.sources.last().is_some_and(|&(index, _)| index + 1 == self.ops.len());
         let Some(last) = self.ops[self.step.first..].last_mut().filter(|op| op.kind == WRITE && !in_bulk) else {
@@ -248,7 +248,7 @@ impl Batch {
         joins
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, shift: usize, data: &[u8]) -> u32 {
         let start = self.inline.len().next_multiple_of(8) + shift;
         self.inline.resize(start, 0);

@@ -137,7 +137,7 @@ impl Origin {
     }
 
     /// Adds a request of `ring` to the batches, and returns how many have been begun.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, ring: usize, request: Request) -> u64 {
         let mut rest = match request {
             Request::Access(access) => Some(access),
@@ -148,15 +148,22 @@ impl Origin {
         };
         while let Some(access) = rest {
             let path = Path { ring, pe: access.pe };
-            let index = *self.paths.entry(path).or_default().open.get_or_insert_with(|| {
-                self.open.push((path, self.begun, self.spare_batches.pop().unwrap_or_default()));
-                self.backlogs[ring].incomplete.insert(self.begun);
-                self.begun += 1;
-                self.open.len() - 1
-            });
+            // Requests come in runs, and the look-up would be much of the cost of each.
+            let is_latest = self.open.last().is_some_and(|(latest, ..)| *latest == path);
+            let index = if is_latest { self.open.len() - 1 } else { self.open_batch(path) };
             rest = self.open[index].2.push(access).inspect(|_| self.close(index));
         }
         self.begun
+    }
+
+    /// Where in `open` the batch of `path` is, which is begun if need be.
+    fn open_batch(&mut self, path: Path) -> usize {
+        *self.paths.entry(path).or_default().open.get_or_insert_with(|| {
+            self.open.push((path, self.begun, self.spare_batches.pop().unwrap_or_default()));
+            self.backlogs[path.ring].incomplete.insert(self.begun);
+            self.begun += 1;
+            self.open.len() - 1
+        })
     }
 
     fn close(&mut self, index: usize) {

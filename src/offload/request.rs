@@ -124,9 +124,11 @@ pub(super) fn needs_no_doorbell(slots: &[u8]) -> bool {
 }
 
 /// The request in `bytes`, which were found at slot number `index`. An error says what they are instead.
-#[inline]
+#[inline(always)]
 pub(super) fn decode<'a>(bytes: &'a [u8; LONGEST], index: u16, bounds: &Bounds) -> Result<Request<'a>, String> {
-    let number = |at: usize, len: usize| bytes[at..at + len].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    // No field crosses the end of a word.
+    let number =
+        |at: usize, len: usize| u64::from_be_bytes(bytes.as_chunks().0[at / 8]) << (at % 8 * 8) >> (64 - 8 * len);
     let (modifier, opcode, len) = (bytes[0], bytes[3], len(bytes));
     if number(1, 2) != u64::from(index) {
         return Err(format!("request number {} in the place of number {index}", number(1, 2)));
