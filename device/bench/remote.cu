@@ -96,13 +96,13 @@ struct Bench {
     }
 
     void rate(int blocks, int threads, size_t spacing) const {
-        const size_t count = threads == 1 ? MiB / 16 : MiB;
+        const size_t count = std::min<size_t>(MiB, 4096 * blocks * threads);
         const double took = time([&] {
             if (me == 0) small_puts<<<blocks, threads, 0, stream>>>(world, words, count, spacing);
         });
         if (me == 1) verify_small<<<256, 256, 0, stream>>>(words, count, spacing, wrong);
         report("kernel: 8-byte puts " + std::to_string(8 * spacing) + " bytes apart, by " + std::to_string(blocks) +
-                   " blocks of " + std::to_string(threads),
+                   " x " + std::to_string(threads) + " threads",
                count / took, "M/s");
     }
 

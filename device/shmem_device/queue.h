@@ -167,20 +167,23 @@ struct Filled {
 
 // Publishes the slots from `end` on, whose turn it is: those of `last`, and of the companies that are ready behind it.
 OXSHMEM_DEVICE void take_turn(Queue &queue, uint64_t end, Filled last) {
+    // Each is a trip to memory, for which all the earlier ones wait.
+    const unsigned most_followers = 32;
     uint64_t ticket;
+    unsigned followers = 0;
     OXSHMEM_NO_UNROLL
-    for (unsigned more = 32;; more--) {
+    for (;; followers++) {
         const Filled next{load(&queue.marks[Ring(queue).place(end += last.slots())].filled)};
         ticket = end - mlx5::slots_for(last.n_segments()) + 1;
         if (mlx5::is_atomic(last.opcode())) store(&queue.newest_atomic, ticket);
         if (last.opcode() == mlx5::nop) store(&queue.newest_nop, ticket);
-        if (!next.starts_at(end) || more == 0) break;
+        if (!next.starts_at(end) || followers == most_followers) break;
         last = next;
     }
     uint32_t *record = queue.record + 1;
     uint64_t *doorbell = queue.doorbell;
-    // Pairs with the release before each mark.
-    fence(Order::acquire, SHMEMX_SCOPE_DEVICE);
+    // Pairs with the release before each mark, and passes it on to the consumer.
+    if (followers) fence(Order::acquire_release, SHMEMX_SCOPE_SYSTEM);
     store(record, mlx5::record(end));
     if (doorbell) {
         // The NIC reads the record when the doorbell rings.
@@ -193,8 +196,7 @@ OXSHMEM_DEVICE void take_turn(Queue &queue, uint64_t end, Filled last) {
 }
 
 // Hands the company's requests to the consumer. Each lane has `slots`, and this one's last `request` is at `index`.
-OXSHMEM_COLD void publish(Queue &queue, Company company, unsigned slots, uint64_t index,
-                            const mlx5::Request &request) {
+OXSHMEM_COLD void publish(Queue &queue, Company company, unsigned slots, uint64_t index, const mlx5::Request &request) {
     company.sync();
     // Pairs with the consumer's read of the record. It covers the requests and the memory that they name, and no more:
     // a host thread takes those that name none as soon as it sees them.

@@ -46,7 +46,7 @@ struct Queue {
     uint64_t reserved;  // handed out to warps
     uint64_t published; // filled, and made known to the consumer
     // These name a request by its ticket, which is one more than its first slot.
-    uint64_t newest, newest_atomic, newest_nop; // of those published
+    uint64_t newest, newest_atomic, newest_nop; // of those published, or about to be
     uint64_t completed;                         // the last that any thread has seen complete
     uint32_t polled;                            // whether a thread is reading the completions
 };

@@ -23,7 +23,7 @@ pub(super) struct Copies {
     heap: usize,
     can_store: bool,
     copies_together: bool,
-    waits_for_a_slice: bool,
+    takes_turns: bool,
 }
 
 impl Copies {
@@ -34,7 +34,7 @@ impl Copies {
             heap,
             can_store: driver.vendor() == Vendor::Nvidia,
             copies_together: driver.copies_together(),
-            waits_for_a_slice: !device.overlaps_processes(),
+            takes_turns: !device.overlaps_processes(),
         })
     }
 
@@ -44,24 +44,37 @@ impl Copies {
 
     /// About how long [`start`](Self::start) and what it queues take, for short operations.
     pub fn time(&self, ops: &[Op]) -> Duration {
-        let time = |run: &[Op]| match run[0].is_atomic() {
-            true => 2 * self.time_as_copies(run),
-            false => self.time_as_stores(run).unwrap_or_else(|| self.time_as_copies(run)),
-        };
-        runs(ops).map(time).sum()
+        let (mut total, mut waits) = (Duration::ZERO, false);
+        for run in runs(ops) {
+            total += match self.time_as_stores(run) {
+                Some(time) => time,
+                None if run[0].is_atomic() => {
+                    2 * self.time_of_copies(run.chunk_by(|a, b| a.offset == b.offset).count())
+                }
+                None => {
+                    waits |= self.would_wait(run);
+                    self.time_of_copies(run.len())
+                }
+            };
+        }
+        total + TIME_SLICE * waits.into()
     }
 
-    fn time_as_copies(&self, run: &[Op]) -> Duration {
-        let waits = self.waits_for_a_slice && run[0].kind == WRITE && !run[0].is_long();
-        let each = if self.copies_together { ONE_COPY } else { ONE_CALL };
-        ONE_CALL + each * (run.len() as u32 - 1) + if waits { TIME_SLICE } else { Duration::ZERO }
+    fn time_of_copies(&self, count: usize) -> Duration {
+        ONE_CALL + if self.copies_together { ONE_COPY } else { ONE_CALL } * (count as u32 - 1)
+    }
+
+    /// Whether copying them would wait for a time slice.
+    fn would_wait(&self, run: &[Op]) -> bool {
+        self.takes_turns && run[0].kind == WRITE && !run[0].is_long()
     }
 
     /// `None` unless they are writes of whole words, and stores are the quicker way.
     fn time_as_stores(&self, run: &[Op]) -> Option<Duration> {
         (self.can_store && run[0].kind == WRITE).then_some(())?;
         let words = run.iter().map(|op| Some(op.len / op.word_width()?)).sum::<Option<u32>>()?;
-        Some(ONE_CALL + ONE_STORE * (words - 1)).filter(|&time| time <= self.time_as_copies(run))
+        let as_copies = self.time_of_copies(run.len()) + TIME_SLICE * self.would_wait(run).into();
+        Some(ONE_CALL + ONE_STORE * (words - 1)).filter(|&time| time <= as_copies)
     }
 
     /// Queues what has the effect of `ops`.
@@ -131,7 +144,7 @@ impl Copies {
     }
 }
 
-/// The atomics in a row, or the reads or the writes of one step.
+/// The atomics of one width in a row, whose words cannot overlap; or the reads or the writes of one step.
 fn runs(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
-    ops.chunk_by(|a, b| if a.is_atomic() { b.is_atomic() } else { a.kind == b.kind && b.step == 0 })
+    ops.chunk_by(|a, b| if a.is_atomic() { b.is_atomic() && a.len == b.len } else { a.kind == b.kind && b.step == 0 })
 }

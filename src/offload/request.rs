@@ -106,7 +106,7 @@ pub(super) fn slots(slot: &[u8]) -> usize {
     if len(slot) > SLOT_BYTES { 2 } else { 1 }
 }
 
-/// Whether it is the last before a doorbell.
+/// Whether it is the last of those that a warp has posted together.
 pub(super) fn is_signalled(request: &[u8]) -> bool {
     request[11] & SIGNALLED != 0
 }

@@ -17,7 +17,7 @@ use super::request::{self, BLANK, Bounds, LONGEST, Request, key};
 /// The most that one request fetches into a landing cell.
 const CELL: usize = 256;
 
-/// Requests are taken ahead of the record only if their doorbell is for about this few slots.
+/// Requests are taken ahead of the record only if a warp has posted about this few slots together.
 const FEW: u64 = 4;
 
 // Where things are in a ring's memory. Each writer has cache lines of its own.
@@ -136,7 +136,7 @@ impl Ring {
         self.slot(index).iter().for_each(|word| word.store(BLANK, Ordering::Relaxed));
     }
 
-    /// The end of the requests that will share the next doorbell, if they need not wait for it; or else their `start`.
+    /// The end of the next requests that a warp has posted together, if they need no doorbell; or else their `start`.
     #[inline]
     fn written(&self, start: u64) -> u64 {
         let (mut index, mut bytes) = (start, [0; LONGEST]);

@@ -1,4 +1,4 @@
-// The kernel that carries out other PEs' batches on this PE's heap. desk.rs has its orders, and batch.rs has the layout.
+// The kernel that carries out other PEs' batches on this PE's heap. desk.rs has its orders, and batch.rs the layout.
 
 namespace oxshmem {
 
@@ -42,7 +42,8 @@ struct Command {
 };
 
 template <class W>
-OXSHMEM_DEVICE void apply_and_reply(int kind, char *word, uint64_t value, uint64_t compare, char *batch, unsigned reply) {
+OXSHMEM_DEVICE void apply_and_reply(int kind, char *word, uint64_t value, uint64_t compare, char *batch,
+                                    unsigned reply) {
     const W old = apply(kind, reinterpret_cast<W *>(word), W(value), W(compare));
     if (reply) write(batch + reply, old);
 }

@@ -2,7 +2,7 @@
 
 namespace oxshmem {
 
-// A signal or an atomic publishes all that came before on the stream, as it does on a node.
+// A signal or an atomic publishes the stream's earlier stores, as it does on a node. A kernel's requests need a quiet.
 OXSHMEM_DEVICE void release_stream() { fence(Order::release, SHMEMX_SCOPE_SYSTEM); }
 
 // One block. A put with a `word` ends with a signal.

@@ -53,6 +53,13 @@ extern "C" __global__ void count_up(shmemx_device_ctx_t ctx, unsigned long *word
     for (int value = 1; value <= 5000; value++) shmem_ulong_p(ctx, words, value, pe);
     shmem_ulong_put_signal(ctx, words + 1, words + 1, 1, words + 2, 1, SHMEM_SIGNAL_SET, pe);
 }
+extern "C" __global__ void mix_widths(shmemx_device_ctx_t ctx, unsigned long *word, int pe) {
+    for (int round = 0; round < 2000; round++) {
+        shmem_uint_atomic_add(ctx, (unsigned *)word + round % 2, 1, pe);
+        shmem_ulong_atomic_add(ctx, word, 2, pe);
+    }
+    shmem_quiet(ctx);
+}
 // The calls of the mixture-of-experts example. Each block has a token of 200 words, whose expert is on some PE.
 extern "C" __global__ void dispatch(shmemx_device_ctx_t ctx, int *taken, int *inbox, const int *tokens, int *slots) {
     const int pe = blockIdx.x % shmem_n_pes(ctx);
@@ -99,7 +106,7 @@ fn every_behaviour_holds_with_ipc_off() {
     settings.fold(job, |job, (name, value)| job.env(name, value)).run(|| Pe::run(every_behaviour));
 }
 
-/// The origin's kernel has the GPU until it is answered, so the target's can only be late.
+/// PEs that take turns on a GPU have no serving kernel, so the driver carries out every batch.
 #[test]
 fn transfers_and_atomics_complete_when_the_targets_kernel_cannot_start() {
     Machine::pair().on_nodes(2).run(|pe| {
@@ -107,6 +114,13 @@ fn transfers_and_atomics_complete_when_the_targets_kernel_cannot_start() {
         transfers::atomics_return_the_old_value_and_spare_their_neighbours(pe);
         transfers::host_atomics_are_atomic_with_those_of_kernels(pe);
         transfers::every_payload_is_there_when_the_signals_add_up(pe);
+
+        let (module, word) = (pe.gpu.compile("network.cu", SOURCE).unwrap(), pe.zeros::<u64>(1));
+        let (kernel, ctx) = (module.kernel("mix_widths").unwrap(), pe.gpu.device_context(pe.shmem.world()).unwrap());
+        // SAFETY: the arguments match, and the module outlives the wait.
+        unsafe { pe.stream.launch(kernel, Shape::linear(1, 1), &[&ctx, &word.as_ptr(), &(pe.next as i32)]) }.unwrap();
+        pe.settle();
+        assert_eq!(word.to_vec(), [1000 << 32 | 5000], "atomics of both widths on one word");
     });
 }
 
