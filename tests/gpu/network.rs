@@ -60,7 +60,7 @@ extern "C" __global__ void mix_widths(shmemx_device_ctx_t ctx, unsigned long *wo
     }
     shmem_quiet(ctx);
 }
-// The calls of the mixture-of-experts example. Each block has a token of 200 words, whose expert is on some PE.
+// Calls like those of the mixture-of-experts example. Each block has a token of 200 words, whose expert is on some PE.
 extern "C" __global__ void dispatch(shmemx_device_ctx_t ctx, int *taken, int *inbox, const int *tokens, int *slots) {
     const int pe = blockIdx.x % shmem_n_pes(ctx);
     if (threadIdx.x == 0) shmem_int_atomic_fetch_inc_nbi(ctx, slots + blockIdx.x, taken, pe), shmem_quiet(ctx);
@@ -163,7 +163,7 @@ fn layers_of_experts_finish_on_a_simulated_gpu_that_their_waiting_blocks_fill() 
             let (ctx, layers, blocks) = (pe.gpu.device_context(world).unwrap(), 2, 12);
             let (taken, slots, len) = (pe.zeros::<i32>(1), pe.zeros::<i32>(blocks), 200 * blocks);
             let (inbox, mine) = (pe.zeros::<i32>(layers * len), pe.array(&pattern(pe.me, 4 * len)));
-            // As in the example, these are outside the heap, so their data travels in the ring.
+            // These are outside the heap, so their data travels in the ring.
             let buffers = [(); 2].map(|()| Buffer::new(pe.raw.gpu().unwrap().context(), 4 * len).unwrap());
             let ([tokens, results], shape) =
                 (buffers.each_ref().map(Buffer::address), Shape::linear(blocks as u32, 128));
