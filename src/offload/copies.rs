@@ -125,13 +125,13 @@ impl Copies {
             // The place of a word's first operands then serves as the host's copy of it.
             let mut words = BTreeMap::new();
             for op in run {
-                words.entry((op.offset, op.len)).or_insert(Op { kind: READ, reply: op.data, ..*op });
+                words.entry(op.offset).or_insert(Op { kind: READ, reply: op.data, ..*op });
             }
             let reads = Vec::from_iter(words.values().copied());
             self.transfer(room, &reads).and_then(|()| self.stream.synchronize())?;
             let before = Vec::from_iter(reads.iter().map(|read| word(room.bytes(read.data()))));
             for (op, atomic) in run.iter().zip(atomics) {
-                let old = atomic.apply(room.address(&words[&(op.offset, op.len)].data()) as *mut u8);
+                let old = atomic.apply(room.address(&words[&op.offset].data()) as *mut u8);
                 if op.reply != 0 {
                     atomic.width.write(room.address(&op.reply()) as *mut u8, old);
                 }

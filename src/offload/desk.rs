@@ -45,10 +45,14 @@ impl Errand {
 
 /// Fills `errands` with all that a checked batch does, and returns their count; or `None` if it does not suit them.
 fn errands_of(layout: Layout, batch: &[u8], errands: &mut [Errand; ERRANDS]) -> Option<usize> {
+    // An errand has 16 bits for its place in the reply.
+    if layout.reply > 1 << 16 {
+        return None;
+    }
     let mut free = errands.iter_mut();
     let word = |at: u32, width: u32| word(&batch[at as usize..][..width as usize]);
     for (index, op) in layout.ops(batch).enumerate() {
-        let width = op.word_width().filter(|_| layout.reply <= 1 << 16)?;
+        let width = op.word_width()?;
         for at in (0..op.len).step_by(width as usize) {
             let (kind, value, reply) = match op.kind {
                 WRITE => (AtomicOp::Set, word(op.data + at, width), 0),

@@ -109,7 +109,6 @@ impl Target {
         }
         // A signal comes right behind its data. Sending takes longer than applying it, so one send answers both.
         let [last, next] = [self.finished.last(), self.running.as_ref()].map(|job| job.map(|job| job.from));
-
         let waits = if next.is_some() {
             last == next && self.finished.len() < ANSWERS
         } else {
